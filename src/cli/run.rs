@@ -1,0 +1,126 @@
+//! The long-lived process.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::future::try_join_all;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::args::Common;
+use super::{logs, present};
+use crate::admin::Server;
+use crate::ops::{OpError, Operation, Status, StatusReport, Tenants};
+use crate::profile::{self, Profile};
+use crate::store::{Folder, Held};
+
+const SERVER_DRAIN: Duration = Duration::from_secs(1);
+/// A smaller backlog is gone before a bar could be read.
+const SMALLEST_LOAD: u64 = 200;
+
+/// The engines and the server.
+pub struct Service {
+    pub tenants: Arc<Tenants>,
+    stop: CancellationToken,
+    engines: JoinSet<()>,
+    server: JoinSet<std::io::Result<()>>,
+    _held: Held,
+}
+
+impl Service {
+    pub async fn start(profiles: Vec<Profile>, folder: Folder, listen: SocketAddr) -> anyhow::Result<Self> {
+        let hold = move || folder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
+        let held = tokio::task::spawn_blocking(hold).await??;
+        let tenants = Arc::new(Tenants::stopped(profiles, |tenant| held.store(tenant)).connect()?);
+        let server = Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        held.announce(&server.contact)?;
+        tracing::info!(tenants = tenants.engines().count(), listening = %server.contact.address, "started");
+        let stop = CancellationToken::new();
+        let server = JoinSet::from_iter([server.serve(tenants.clone(), stop.clone())]);
+        Ok(Self { engines: tenants.start(&stop), server, tenants, stop, _held: held })
+    }
+
+    pub async fn status(&self) -> Result<StatusReport, OpError> {
+        Status::default().run(&self.tenants, &|_| {}).await
+    }
+
+    pub async fn until_nothing_is_due(&self) -> anyhow::Result<()> {
+        try_join_all(self.tenants.engines().map(async |engine| engine.until_nothing_is_due().await)).await?;
+        Ok(())
+    }
+
+    /// Shows a bar whenever there is a load to work through, until `work` ends.
+    pub async fn with_progress<T>(&self, work: impl Future<Output = T>) -> T {
+        tokio::select! {
+            outcome = work => outcome,
+            never = self.show_progress(), if !logs::BARS.is_hidden() => never,
+        }
+    }
+
+    async fn show_progress(&self) -> ! {
+        let mut load = None;
+        loop {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            let Ok(report) = self.status().await else { continue };
+            let pending: u64 = report.syncs().map(|sync| sync.pending.unsigned_abs()).sum();
+            let handled: u64 = self.tenants.engines().map(|engine| engine.changes_handled()).sum();
+            if pending == 0 {
+                load = None;
+            } else if load.is_some() || pending >= SMALLEST_LOAD {
+                let template = "syncing [{bar:30}] {human_pos}/{human_len} changes, {msg}";
+                let (bar, before) = load.get_or_insert_with(|| (logs::bar(template), handled));
+                bar.set_length(handled - *before + pending);
+                bar.set_position(handled - *before);
+                let (retrying, failed) =
+                    report.syncs().fold((0, 0), |sum, it| (sum.0 + it.retrying, sum.1 + it.failed));
+                bar.set_message(format!("{retrying} retrying, {failed} failed"));
+            }
+        }
+    }
+
+    /// Gives the status that it ended with.
+    pub async fn shut_down(mut self) -> Result<StatusReport, OpError> {
+        self.stop.cancel();
+        while self.engines.join_next().await.is_some() {}
+        let _ = tokio::time::timeout(SERVER_DRAIN, self.server.join_next()).await;
+        self.tenants.close().await;
+        self.status().await
+    }
+}
+
+/// Resolves on SIGTERM or Ctrl-C, which from now on do not end the process by themselves.
+pub fn interruption() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+pub async fn run(common: &Common, once: bool, listen: SocketAddr) -> anyhow::Result<bool> {
+    let mut interrupted = std::pin::pin!(interruption()?);
+    if common.tenant.is_some() {
+        return Err(OpError::Usage("`run` serves every tenant in --profiles, and takes no --tenant".into()).into());
+    }
+    let profiles = profile::load_all(&common.profiles)?;
+    let service = tokio::select! {
+        service = Service::start(profiles, Folder::open(&common.state)?, listen) => service?,
+        () = &mut interrupted => return Ok(true),
+    };
+    let ended = tokio::select! {
+        done = service.with_progress(service.until_nothing_is_due()), if once => Some(done),
+        () = service.with_progress(std::future::pending()), if !once => None,
+        () = interrupted => None,
+    };
+    tracing::info!("stopping");
+    let report = service.shut_down().await;
+    let Some(done) = ended else { return Ok(true) };
+    let report = done.and(report.map_err(Into::into))?;
+    present(common, &Status::default(), &report)?;
+    Ok(report.is_clean() && report.syncs().all(|sync| sync.pending == 0 && sync.retrying == 0))
+}

@@ -1,0 +1,170 @@
+//! The part of a lane's queue that is in memory. Many changes to one record become one job, and
+//! a queue row is finished only when every job that came from it is.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::plan::Work;
+use crate::record::{Id, Millis, Record};
+use crate::store::{Key, Priority, queued_at};
+
+const FIRST_SETBACK: Duration = Duration::from_millis(20);
+const LONGEST_SETBACK: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub enum Reason {
+    /// Its ticket has fallen due.
+    Timer,
+    Seen(Record),
+    Check,
+    Retry,
+}
+
+#[derive(Debug)]
+pub struct Job {
+    pub id: Id,
+    pub reason: Reason,
+    pub queued_at: Millis,
+    priority: Priority,
+    rows: Vec<Arc<[u8]>>,
+    setbacks: u32,
+}
+
+impl Job {
+    pub fn new(id: Id, reason: Reason) -> Self {
+        Self { id, reason, queued_at: Millis(0), priority: Priority::Live, rows: Vec::new(), setbacks: 0 }
+    }
+
+    pub fn of(work: Work) -> Self {
+        match work {
+            Work::Seen(record) => Job::new(record.id.clone(), Reason::Seen(record)),
+            Work::Check(id) => Job::new(id, Reason::Check),
+            Work::Retry(id) => Job::new(id, Reason::Retry),
+        }
+    }
+
+    /// What was seen may be old by the time that the job runs again.
+    pub fn forget_values(&mut self) {
+        if matches!(self.reason, Reason::Seen(_)) {
+            self.reason = Reason::Check;
+        }
+    }
+
+    fn absorb(&mut self, other: Job) {
+        let same = |a: &Record, b: &Record| (&a.presence, &a.values, &a.keys) == (&b.presence, &b.values, &b.keys);
+        self.reason = match (std::mem::replace(&mut self.reason, Reason::Timer), other.reason) {
+            (Reason::Timer, reason) | (reason, Reason::Timer) => reason,
+            (Reason::Retry, _) | (_, Reason::Retry) => Reason::Retry,
+            (Reason::Seen(a), Reason::Seen(b)) if same(&a, &b) && a.ended_keys == b.ended_keys => Reason::Seen(b),
+            _ => Reason::Check,
+        };
+        self.queued_at = self.queued_at.max(other.queued_at);
+        self.rows.extend(other.rows);
+    }
+}
+
+#[derive(Default)]
+pub struct Backlog {
+    ready: HashMap<Id, Job>,
+    /// By priority. An id may be listed after its job has gone.
+    order: [VecDeque<Id>; 2],
+    set_aside: BTreeMap<Instant, Vec<Job>>,
+    /// For each row in hand: its size, and how many of its jobs are unfinished.
+    rows: BTreeMap<Arc<[u8]>, (usize, usize)>,
+    finished_rows: Vec<(Arc<[u8]>, usize)>,
+}
+
+pub fn priority_of(row: &[u8]) -> Priority {
+    if row.first() == Some(&(Priority::Live as u8)) { Priority::Live } else { Priority::Bulk }
+}
+
+impl Backlog {
+    pub fn add_row(&mut self, row: Key, work: Vec<Work>) {
+        let row: Arc<[u8]> = row.into();
+        if self.rows.contains_key(&row) {
+            return;
+        }
+        self.rows.insert(row.clone(), (work.len(), work.len()));
+        for work in work {
+            self.add(Job {
+                queued_at: queued_at(&row),
+                priority: priority_of(&row),
+                rows: vec![row.clone()],
+                ..Job::of(work)
+            });
+        }
+    }
+
+    pub fn add(&mut self, job: Job) {
+        self.order[job.priority as usize].push_back(job.id.clone());
+        match self.ready.entry(job.id.clone()) {
+            Entry::Occupied(mut entry) => entry.get_mut().absorb(job),
+            Entry::Vacant(entry) => drop(entry.insert(job)),
+        }
+    }
+
+    /// For jobs that another transaction is in the way of. They come back together, and later each time.
+    pub fn set_aside(&mut self, mut jobs: Vec<Job>) {
+        let Some(fewest) = jobs.iter().map(|job| job.setbacks).min() else { return };
+        jobs.iter_mut().for_each(|job| job.setbacks += 1);
+        let wait = FIRST_SETBACK.saturating_mul(2u32.saturating_pow(fewest)).min(LONGEST_SETBACK);
+        self.set_aside.entry(Instant::now() + wait).or_default().extend(jobs);
+    }
+
+    /// Makes ready the jobs whose wait is over, and says when the next will be.
+    pub fn recall(&mut self) -> Option<Instant> {
+        while let Some(entry) = self.set_aside.first_entry().filter(|entry| *entry.key() <= Instant::now()) {
+            entry.remove().into_iter().for_each(|job| self.add(job));
+        }
+        self.set_aside.keys().next().copied()
+    }
+
+    pub fn take(&mut self, most: usize) -> Vec<Job> {
+        let mut jobs = Vec::new();
+        for order in &mut self.order {
+            while jobs.len() < most
+                && let Some(id) = order.pop_front()
+            {
+                jobs.extend(self.ready.remove(&id));
+            }
+        }
+        jobs
+    }
+
+    pub fn finish(&mut self, job: Job) {
+        for row in job.rows {
+            if let Some((size, unfinished)) = self.rows.get_mut(&row) {
+                *unfinished -= 1;
+                if *unfinished == 0 {
+                    self.finished_rows.push((row.clone(), *size));
+                    self.rows.remove(&row);
+                }
+            }
+        }
+    }
+
+    /// Each with its size.
+    pub fn take_finished_rows(&mut self) -> Vec<(Arc<[u8]>, usize)> {
+        std::mem::take(&mut self.finished_rows)
+    }
+
+    pub fn ready(&self) -> usize {
+        self.ready.len()
+    }
+
+    pub fn ready_live(&self) -> usize {
+        self.order[Priority::Live as usize].len()
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.set_aside.values().map(Vec::len).sum()
+    }
+
+    pub fn holds_bulk(&self) -> bool {
+        self.rows.last_key_value().is_some_and(|(row, _)| priority_of(row) == Priority::Bulk)
+    }
+}

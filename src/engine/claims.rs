@@ -1,0 +1,55 @@
+//! One transaction at a time for any record. Nothing ever waits for a claim, so nothing can deadlock.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::record::{Id, Side, Sides};
+
+#[derive(Clone, Default)]
+pub struct Claims(Arc<Mutex<Sides<HashSet<Id>>>>);
+
+/// The records that one transaction holds, until it is dropped.
+pub struct Claim {
+    claims: Claims,
+    held: Vec<(Side, Id)>,
+}
+
+impl Claims {
+    pub fn start(&self) -> Claim {
+        Claim { claims: self.clone(), held: Vec::new() }
+    }
+
+    pub fn is_held(&self, side: Side, id: &Id) -> bool {
+        self.0.lock()[side].contains(id)
+    }
+}
+
+impl Claim {
+    /// If another has any of them, this lets go of everything in the same step, so that the other can finish.
+    pub fn take<'a>(&mut self, side: Side, ids: impl IntoIterator<Item = &'a Id>) -> bool {
+        let mut all = self.claims.0.lock();
+        for id in ids {
+            if all[side].insert(id.clone()) {
+                self.held.push((side, id.clone()));
+            } else if !self.held.iter().any(|held| held.0 == side && held.1 == id) {
+                release(&mut self.held, &mut all);
+                return false;
+            }
+        }
+        true
+    }
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        release(&mut self.held, &mut self.claims.0.lock());
+    }
+}
+
+fn release(held: &mut Vec<(Side, Id)>, all: &mut Sides<HashSet<Id>>) {
+    for (side, id) in held.drain(..) {
+        all[side].remove(&id);
+    }
+}

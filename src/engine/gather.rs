@@ -1,0 +1,283 @@
+//! Collects, for a batch, all that the planner needs. It claims every record that a plan could touch.
+//! Only a create, or the writing of an id, goes by what a poll saw. Anything else is read, targets last.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::backlog::{Job, Reason};
+use super::claims::{Claim, Claims};
+use super::reads::Reads;
+use super::{Context, Trouble};
+use crate::plan::{Link, Need, Pair, Parent, Parents, Situation, Winner, triage};
+use crate::record::{Id, Presence, Print, Record, Side};
+use crate::retry::{CallBudget, Ticket};
+use crate::store::{Batch, LONGEST_MERGE_CHAIN, StoreError};
+
+/// A job, for the length of its attempt.
+pub struct Case {
+    pub job: Job,
+    pub claim: Claim,
+    pub budget: CallBudget,
+    pub ticket: Option<Ticket>,
+    /// Of the source's values, once a round has planned from them.
+    pub digest: Option<Print>,
+    pub in_cycle: bool,
+    /// Its replay's approval has been used.
+    pub answered: bool,
+    /// A write has found its target gone.
+    pub met_gone: bool,
+    /// Set when this round has nothing more to gather for it.
+    pub found: Option<Found>,
+}
+
+pub enum Found {
+    Nothing,
+    Blocked,
+    Situation(Box<Situation>),
+}
+
+pub struct Gathered {
+    /// One for each case.
+    pub found: Vec<Found>,
+    pub parents: Parents,
+    pub tidying: Batch,
+}
+
+pub(super) struct Draft<'a> {
+    pub case: &'a mut Case,
+    pub situation: Box<Situation>,
+    /// The source is as a poll saw it.
+    pub polled: bool,
+}
+
+pub(super) struct Gatherer<'a> {
+    pub context: &'a Context,
+    pub side: Side,
+    pub drafts: Vec<Draft<'a>>,
+    pub reads: Reads<'a>,
+}
+
+impl Case {
+    pub fn new(job: Job, claims: &Claims) -> Self {
+        Self {
+            job,
+            claim: claims.start(),
+            budget: CallBudget::default(),
+            ticket: None,
+            digest: None,
+            in_cycle: false,
+            answered: false,
+            met_gone: false,
+            found: None,
+        }
+    }
+}
+
+impl Draft<'_> {
+    /// If any is taken, the case is blocked.
+    pub fn claim<'i>(&mut self, side: Side, ids: impl IntoIterator<Item = &'i Id>) {
+        if self.case.found.is_none() && !self.case.claim.take(side, ids) {
+            self.case.found = Some(Found::Blocked);
+        }
+    }
+}
+
+pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result<Gathered, Trouble> {
+    let mut gatherer = Gatherer { context, side, drafts: Vec::new(), reads: Reads::new(context) };
+    gatherer.load_state(cases).await?;
+    gatherer.read_sources().await?;
+    gatherer.find_counterparts().await?;
+    gatherer.follow_merges().await?;
+    gatherer.follow_splits().await?;
+    gatherer.read_targets().await?;
+    let parents = gatherer.parents().await?;
+    let Gatherer { drafts, reads, .. } = gatherer;
+    for draft in drafts {
+        draft.case.digest = Some(context.mapping.digest(side, &draft.situation.source));
+        draft.case.found = Some(Found::Situation(draft.situation));
+    }
+    let tidying = reads.tidying;
+    Ok(Gathered {
+        found: cases.iter_mut().map(|case| case.found.take().unwrap_or(Found::Blocked)).collect(),
+        parents,
+        tidying,
+    })
+}
+
+fn pairs_of<'a>(situation: &'a mut Situation) -> impl Iterator<Item = &'a mut Pair> {
+    situation.pairs.iter_mut().chain(situation.winner.iter_mut().flat_map(|winner| &mut winner.pairs))
+}
+
+impl<'a> Gatherer<'a> {
+    pub fn drop_settled(&mut self) {
+        self.drafts.retain(|draft| draft.case.found.is_none());
+    }
+
+    async fn load_state(&mut self, cases: &'a mut [Case]) -> Result<(), StoreError> {
+        let (context, side, state) = (self.context, self.side, &self.context.state);
+        let mut claimed = Vec::new();
+        for case in cases {
+            case.found = (!case.claim.take(side, [&case.job.id])).then_some(Found::Blocked);
+            claimed.extend(case.found.is_none().then_some(case));
+        }
+        let ids: Vec<Id> = claimed.iter().map(|case| case.job.id.clone()).collect();
+        let mut links = state.links_of(side, &ids).await?;
+        if !context.mapping.sync.sides[side].stores_key() && links.iter().any(Vec::is_empty) {
+            drop(context.keyless_creates[side].write().await);
+            links = state.links_of(side, &ids).await?;
+        }
+        let tickets = state.tickets(side).get_many(&ids).await?;
+        let unlinked: Vec<&Id> =
+            ids.iter().zip(&links).filter(|(_, links)| links.is_empty()).map(|(id, _)| id).collect();
+        let mut graves = state.graves(side).get_many(&unlinked).await?.into_iter();
+        let mut doubts = state.doubts(side).get_many(&unlinked).await?.into_iter();
+        let ticketed: Vec<&Id> = tickets.iter().flatten().map(|ticket| &ticket.record).collect();
+        let mut waiters = state.waiters(side).get_many(&ticketed).await?.into_iter();
+
+        for ((case, links), ticket) in claimed.into_iter().zip(links).zip(tickets) {
+            let (grave, doubts) = if links.is_empty() { (graves.next(), doubts.next()) } else { (None, None) };
+            case.in_cycle = ticket.is_some() && waiters.next().flatten().is_some_and(|waiter| waiter.in_cycle);
+            case.ticket = ticket;
+            let (source, polled) = match (self.need(case, &links), &case.job.reason) {
+                (Need::Nothing, _) => {
+                    case.found = Some(Found::Nothing);
+                    continue;
+                }
+                (Need::Key | Need::Counterpart, Reason::Seen(record)) if !matches!(grave, Some(Some(_))) => {
+                    (record.clone(), true)
+                }
+                _ => (Record::absent(case.job.id.clone(), Presence::Unseen), false),
+            };
+            let mut situation = Box::new(Situation::new(side, source));
+            situation.doubts = doubts.flatten().unwrap_or_default();
+            situation.in_cycle = case.in_cycle || context.dry;
+            situation.answer = case.ticket.as_ref().filter(|_| !case.answered).and_then(|ticket| ticket.replay.clone());
+            let mut draft = Draft { case, situation, polled };
+            draft.claim(side.other(), links.iter().map(|link| &link.ids[side.other()]));
+            draft.situation.pairs = links.into_iter().map(|link| Pair::new(link, true)).collect();
+            self.drafts.push(draft);
+        }
+        self.drop_settled();
+        Ok(())
+    }
+
+    /// The digest that spares it an attempt: none if it is to be tried whatever its values.
+    fn tried(&self, case: &Case) -> Option<Print> {
+        let forced = self.context.dry || case.digest.is_some() || matches!(case.job.reason, Reason::Retry);
+        case.ticket.as_ref().filter(|ticket| !forced && !ticket.is_due(self.context.now())).map(|ticket| ticket.digest)
+    }
+
+    fn need(&self, case: &Case, links: &[Link]) -> Need {
+        let tried = self.tried(case);
+        match &case.job.reason {
+            _ if case.ticket.is_some() && tried.is_none() => Need::Read,
+            Reason::Timer => Need::Nothing,
+            Reason::Seen(record) => triage(&self.context.mapping, self.side, record, links, tried),
+            Reason::Check | Reason::Retry => Need::Read,
+        }
+    }
+
+    async fn read_sources(&mut self) -> Result<(), Trouble> {
+        let unread = self.drafts.iter().filter(|draft| !draft.polled).map(|draft| draft.case.job.id.clone());
+        self.reads.load(self.side, unread.collect()).await?;
+        let mut drafts = std::mem::take(&mut self.drafts);
+        for draft in drafts.iter_mut().filter(|draft| !draft.polled) {
+            draft.situation.source = self.reads.get(self.side, &draft.case.job.id).cloned().unwrap_or_default();
+            if self.tried(draft.case) == Some(self.context.mapping.digest(self.side, &draft.situation.source)) {
+                draft.case.found = Some(Found::Nothing);
+            }
+        }
+        self.drafts = drafts;
+        self.drop_settled();
+        Ok(())
+    }
+
+    async fn follow_merges(&mut self) -> Result<(), Trouble> {
+        let side = self.side;
+        for _ in 0..LONGEST_MERGE_CHAIN {
+            let winner_of = |situation: &Situation| match &situation
+                .winner
+                .as_ref()
+                .map_or(&situation.source, |winner| &winner.record)
+                .presence
+            {
+                Presence::MergedInto(winner) => Some(winner.clone()),
+                _ => None,
+            };
+            let winners: Vec<Option<Id>> = self.drafts.iter().map(|draft| winner_of(&draft.situation)).collect();
+            if winners.iter().all(Option::is_none) {
+                break;
+            }
+            self.drafts.iter_mut().zip(&winners).for_each(|(draft, winner)| draft.claim(side, winner));
+            let ids: Vec<Id> = winners.iter().flatten().cloned().collect();
+            let links = self.context.state.links_of(side, &ids).await?;
+            self.reads.load(side, ids).await?;
+            let merged = self.drafts.iter_mut().zip(winners).filter_map(|(draft, winner)| Some((draft, winner?)));
+            for ((draft, winner), links) in merged.zip(links) {
+                draft.claim(side.other(), links.iter().map(|link| &link.ids[side.other()]));
+                let record = self.reads.get(side, &winner).cloned().unwrap_or_default();
+                let pairs = links.into_iter().map(|link| Pair::new(link, true)).collect();
+                draft.situation.winner = Some(Winner { record, pairs });
+            }
+            self.drop_settled();
+        }
+        Ok(())
+    }
+
+    /// Writing an id to a record that has lost it to another would merge the two again.
+    async fn follow_splits(&mut self) -> Result<(), Trouble> {
+        let mut strays = Vec::new();
+        for draft in self.drafts.iter_mut().filter(|draft| !draft.polled && self.side == Side::Right) {
+            let Situation { source, pairs, .. } = &mut *draft.situation;
+            let holds = |left: &Id| source.keys.contains(left) || source.ended_keys.contains(left);
+            strays.extend(
+                pairs
+                    .iter_mut()
+                    .filter(|pair| source.is_live() && pair.link.keyed.right && !holds(&pair.link.ids.left)),
+            );
+        }
+        if !strays.is_empty() {
+            let keys: Vec<Id> = strays.iter().map(|pair| pair.link.ids.left.clone()).collect();
+            let holders = self.context.objects.right.find(&keys).await.map_err(|f| Trouble::Read(Side::Right, f))?;
+            for (pair, holder) in strays.into_iter().zip(holders) {
+                pair.moved_to = holder.map(|holder| holder.id).filter(|id| *id != pair.link.ids.right);
+            }
+        }
+        Ok(())
+    }
+
+    async fn read_targets(&mut self) -> Result<(), Trouble> {
+        let other = self.side.other();
+        let unpolled = self.drafts.iter_mut().filter(|draft| !draft.polled);
+        let pairs: Vec<&mut Pair> = unpolled.flat_map(|draft| pairs_of(&mut draft.situation)).collect();
+        let ids: Vec<Id> = pairs.iter().map(|pair| pair.link.ids[other].clone()).collect();
+        let tickets = self.context.state.tickets(other).get_many(&ids).await?;
+        self.reads.load(other, ids).await?;
+        for (pair, ticket) in pairs.into_iter().zip(tickets) {
+            pair.target = self.reads.get(other, &pair.link.ids[other]).cloned();
+            pair.target_has_ticket = ticket.is_some();
+        }
+        Ok(())
+    }
+
+    async fn parents(&self) -> Result<Parents, StoreError> {
+        let (mapping, side) = (&self.context.mapping, self.side);
+        let mut wanted: BTreeMap<(usize, Side), BTreeSet<Id>> = BTreeMap::new();
+        for Draft { situation, .. } in &self.drafts {
+            let targets = situation.pairs.iter().flat_map(|pair| &pair.target);
+            let of_targets = targets.flat_map(|target| mapping.parents(side.other(), target));
+            for parent in mapping.parents(side, &situation.source).chain(of_targets) {
+                wanted.entry((parent.sync, parent.side)).or_default().insert(parent.id);
+            }
+        }
+        let mut parents = Parents::new();
+        for ((sync, side), ids) in wanted {
+            let state = self.context.engine.store.sync(&self.context.engine.profile.syncs[sync].name);
+            let ids = Vec::from_iter(ids);
+            let counterparts = state.counterparts(side, &ids).await?;
+            parents.extend(
+                ids.into_iter().zip(counterparts).filter_map(|(id, it)| Some((Parent { sync, side, id }, it?))),
+            );
+        }
+        Ok(parents)
+    }
+}

@@ -1,0 +1,93 @@
+//! Whether a system is up. An outage is no record's fault: while it lasts, work is held and nothing is counted.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::profile::SystemProfile;
+use crate::retry::{Cause, Fault};
+use crate::systems::System;
+
+const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(300);
+
+pub struct Remote {
+    pub profile: SystemProfile,
+    pub api: Arc<dyn System>,
+    /// The fault that paused it, and an object to probe.
+    pause: parking_lot::Mutex<Option<(Fault, String)>>,
+    /// When the latest probe that succeeded began.
+    answered: tokio::sync::Mutex<Option<Instant>>,
+    pulse: watch::Sender<()>,
+}
+
+/// The waits before each look at something that is broken: `first`, doubling up to five minutes.
+pub fn patience(first: Duration) -> impl Iterator<Item = Duration> {
+    let capped = |wait: Duration| wait.min(LONGEST_PROBE_WAIT);
+    std::iter::successors(Some(capped(first)), move |wait| Some(capped(*wait * 2)))
+}
+
+impl Remote {
+    pub(super) fn new(profile: &SystemProfile, api: Arc<dyn System>, pulse: watch::Sender<()>) -> Self {
+        Self { profile: profile.clone(), api, pause: Default::default(), answered: Default::default(), pulse }
+    }
+
+    pub fn pause_reason(&self) -> Option<String> {
+        self.pause.lock().as_ref().map(|(fault, _)| fault.to_string())
+    }
+
+    pub(super) fn pause(&self, fault: Fault, object: &str) {
+        let (code, system) = (fault.code.clone(), &self.profile.name);
+        if self.pause.lock().replace((fault, object.into())).is_none() {
+            tracing::warn!(system, code, "paused; `tandem status` has the reason");
+        }
+        self.pulse.send_replace(());
+    }
+
+    pub(super) fn resume(&self) {
+        if self.pause.lock().take().is_some() {
+            tracing::info!(system = self.profile.name, "resumed");
+        }
+        self.pulse.send_replace(());
+    }
+
+    /// Asked after a call has failed. One probe answers for every call that had failed before it began.
+    pub(super) async fn is_down(&self, object: &str) -> bool {
+        let asked = Instant::now();
+        let mut answered = self.answered.lock().await;
+        if self.pause.lock().is_none() && answered.is_none_or(|began| began <= asked) {
+            let began = Instant::now();
+            match self.probe(object).await {
+                Ok(()) => *answered = Some(began),
+                Err(fault) => self.pause(fault, object),
+            }
+        }
+        self.pause.lock().is_some()
+    }
+
+    /// A server that finds fault with the question is up.
+    async fn probe(&self, object: &str) -> Result<(), Fault> {
+        match self.api.probe(object).await {
+            Err(fault) if matches!((fault.cause, fault.status), (Cause::Crowded, _) | (Cause::Refused, Some(400))) => {
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Probes whenever it is paused, for ever.
+    pub(super) async fn watch_over(&self) {
+        let mut pulse = self.pulse.subscribe();
+        while pulse.wait_for(|()| self.pause.lock().is_some()).await.is_ok() {
+            for wait in patience(self.profile.poll) {
+                let Some((fault, object)) = self.pause.lock().clone() else { break };
+                tokio::time::sleep(wait.max(fault.retry_after.unwrap_or_default())).await;
+                match self.probe(&object).await {
+                    Ok(()) => self.resume(),
+                    Err(fault) => self.pause(fault, &object),
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! One direction of one sync: it fills batches from the queue and from due tickets, and starts their attempts.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::Context;
+use super::attempt::{Attempt, Returned};
+use super::backlog::{Backlog, Job, Reason, priority_of};
+use crate::profile::Profile;
+use crate::record::{Id, Millis, Side};
+use crate::store::{Batch, Doorbell, Priority, StoreError};
+
+/// How long a batch that is not full waits for a reader that is about to queue more.
+const LINGER: Duration = Duration::from_secs(1);
+/// Attempts that are sleeping between calls hold no turn, so there can be this many for each turn.
+const ATTEMPTS_PER_TURN: usize = 4;
+const MOST_SET_ASIDE: usize = 20_000;
+/// The wall clock can jump, so a far-off due time is looked at again this often.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
+pub struct Lane {
+    context: Arc<Context>,
+    side: Side,
+    stop: CancellationToken,
+    doorbell: Arc<Doorbell>,
+    batch_size: usize,
+    /// A turn lasts from a batch's reads to the commit of its write.
+    turns: Arc<Semaphore>,
+    most_attempts: usize,
+    attempts: JoinSet<Result<Returned, StoreError>>,
+    backlog: Backlog,
+    /// Due tickets that have been made into jobs.
+    timers: HashSet<Id>,
+    /// None if no ticket is waiting.
+    next_due: Option<Millis>,
+    lingering_since: Option<Instant>,
+}
+
+impl Lane {
+    pub fn new(context: Arc<Context>, side: Side, stop: CancellationToken) -> Self {
+        let target = &context.remote(side.other()).profile;
+        // A few more than the calls allowed, so that commits leave no call slot idle.
+        let turns = target.concurrency + target.concurrency.div_ceil(2);
+        Self {
+            doorbell: context.state.store.doorbell(&context.state.name, side),
+            batch_size: target.batch_size,
+            turns: Arc::new(Semaphore::new(turns)),
+            most_attempts: turns * ATTEMPTS_PER_TURN,
+            attempts: JoinSet::new(),
+            backlog: Backlog::default(),
+            timers: HashSet::new(),
+            next_due: Some(Millis(0)),
+            lingering_since: None,
+            context,
+            side,
+            stop,
+        }
+    }
+
+    /// Once stopped, it returns when the calls in flight have been committed.
+    pub async fn run(mut self) -> Result<(), StoreError> {
+        let mut rows = self.context.state.queue(self.side).pages(b"", 16);
+        while let Some(page) = rows.next().await? {
+            self.doorbell.rows.lock().extend(page.into_iter().map(|(row, _)| row));
+        }
+        let mut pulse = self.context.engine.pulse.subscribe();
+        while !self.stop.is_cancelled() {
+            let recall_at = self.backlog.recall();
+            let is_open = self.is_open();
+            if is_open {
+                self.refill().await?;
+            }
+            self.note_loaded();
+            let linger_until = self.linger();
+            let can_start = is_open && linger_until.is_none() && self.backlog.ready() > 0;
+            let due_at = self.next_due.filter(|_| is_open && self.backlog.ready_live() < self.batch_size);
+            let due_at = due_at.map(|at| Instant::now() + at.since(self.context.now()).min(LONGEST_SLEEP));
+            let wake_at = [recall_at, linger_until, due_at].into_iter().flatten().min();
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => {}
+                Some(returned) = self.attempts.join_next() => self.receive(returned??).await?,
+                Ok(turn) = self.turns.clone().acquire_owned(), if can_start && self.attempts.len() < self.most_attempts => {
+                    let attempt = Attempt::new(self.context.clone(), self.side, self.turns.clone(), self.stop.clone());
+                    self.attempts.spawn(attempt.run(self.backlog.take(self.batch_size), turn).in_current_span());
+                    self.lingering_since = None;
+                }
+                () = self.doorbell.ring.notified() => self.next_due = Some(Millis(0)),
+                _ = pulse.changed() => {}
+                () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
+            }
+        }
+        while let Some(returned) = self.attempts.join_next().await {
+            self.receive(returned??).await?;
+        }
+        Ok(())
+    }
+
+    /// Until the target's history is read, a record that is already there would be created again.
+    fn is_open(&self) -> bool {
+        let is_read = |side: Side| self.context.signals().readers[side].history_read.load(Ordering::SeqCst);
+        !self.context.is_paused()
+            && is_read(self.side.other())
+            && (is_read(self.side) || self.context.mapping.sync.match_keys.is_empty())
+    }
+
+    async fn refill(&mut self) -> Result<(), StoreError> {
+        let now = self.context.now();
+        if self.next_due.is_some_and(|at| at <= now) && self.backlog.ready_live() < self.batch_size {
+            let limit = self.timers.len() + 2 * self.batch_size;
+            let due = self.context.state.due(self.side).starting_with(&[b""], limit).await?.concat();
+            self.next_due = (due.len() == limit).then_some(now);
+            for (_, (at, id)) in due {
+                if at > now {
+                    self.next_due = Some(at);
+                    break;
+                } else if self.timers.insert(id.clone()) {
+                    self.backlog.add(Job::new(id, Reason::Timer));
+                }
+            }
+        }
+        while let Some(row) = self.next_row() {
+            if let Some(work) = self.context.state.queue(self.side).get(&row).await? {
+                self.backlog.add_row(row, work);
+            }
+        }
+        Ok(())
+    }
+
+    fn next_row(&self) -> Option<Vec<u8>> {
+        let mut rows = self.doorbell.rows.lock();
+        let wanted = match priority_of(rows.first()?) {
+            // Timers are live too, and a million of them must leave room for fresh edits.
+            Priority::Live => self.backlog.ready_live() < 4 * self.batch_size,
+            Priority::Bulk => self.backlog.ready() < 2 * self.batch_size && self.parents_are_loaded(),
+        };
+        if wanted && self.backlog.waiting() < MOST_SET_ASIDE { rows.pop_first() } else { None }
+    }
+
+    /// Loading parents first spares every child a ticket and a second reading.
+    fn parents_are_loaded(&self) -> bool {
+        let (engine, own) = (&self.context.engine, self.context.index);
+        let mut parents = self.context.mapping.sync.fields.iter().filter_map(|field| field.references);
+        parents.all(|parent| engine.syncs[parent].is_loaded() || refers_to(&engine.profile, parent, own))
+    }
+
+    fn note_loaded(&self) {
+        let signals = self.context.signals();
+        if signals.readers[self.side].history_read.load(Ordering::SeqCst)
+            && !self.backlog.holds_bulk()
+            && self.doorbell.rows.lock().last().is_none_or(|row| priority_of(row) == Priority::Live)
+            && !signals.loaded[self.side].swap(true, Ordering::SeqCst)
+        {
+            self.context.engine.beat();
+        }
+    }
+
+    /// Until when to hold back a batch that is not full, since calls are what an allowance counts.
+    fn linger(&mut self) -> Option<Instant> {
+        let more_is_coming = self.context.signals().readers[self.side].mid_window.load(Ordering::SeqCst) > 0;
+        if !more_is_coming || !(1..self.batch_size).contains(&self.backlog.ready()) || self.backlog.ready_live() > 0 {
+            return None;
+        }
+        Some(*self.lingering_since.get_or_insert_with(Instant::now) + LINGER).filter(|&until| until > Instant::now())
+    }
+
+    async fn receive(&mut self, returned: Returned) -> Result<(), StoreError> {
+        for job in returned.finished {
+            if self.timers.remove(&job.id) {
+                self.next_due = Some(Millis(0));
+            }
+            self.backlog.finish(job);
+        }
+        self.backlog.set_aside(returned.unfinished);
+        let mut batch = Batch::default();
+        for (row, size) in self.backlog.take_finished_rows() {
+            self.context.state.dequeue(&mut batch, self.side, &row, size);
+            self.context.signals().handled.fetch_add(size as u64, Ordering::Relaxed);
+        }
+        self.context.state.store.commit_lazily(batch).await
+    }
+}
+
+/// Whether `from` is `to`, or leads to it through references.
+fn refers_to(profile: &Profile, from: usize, to: usize) -> bool {
+    let (mut reached, mut next) = (vec![from], 0);
+    while let Some(&sync) = reached.get(next) {
+        for parent in profile.syncs[sync].fields.iter().filter_map(|field| field.references) {
+            if !reached.contains(&parent) {
+                reached.push(parent);
+            }
+        }
+        next += 1;
+    }
+    reached.contains(&to)
+}

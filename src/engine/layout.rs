@@ -1,0 +1,102 @@
+//! Fitting stored state to a profile that may have changed. A new field gets a slot of its own and a
+//! re-reading of history, so it is filled in without every record looking edited.
+
+use super::Trouble;
+use crate::profile::{Profile, SyncProfile};
+use crate::record::{Side, Sides};
+use crate::retry::{Fault, code};
+use crate::store::{Batch, History, Layout, SyncState};
+
+use super::poller::HISTORY;
+
+pub struct Fitted {
+    /// For each field.
+    pub slots: Vec<usize>,
+    pub changes: Batch,
+}
+
+/// What a sync's links are links between.
+pub fn objects_of(profile: &Profile, sync: &SyncProfile) -> Sides<String> {
+    Sides::from_fn(|side| {
+        let side = &sync.sides[side];
+        let crosswalk = side.crosswalk.as_ref().map(|(source, table)| format!(" (crosswalks {source}/{table})"));
+        format!(
+            "{} in {}{}",
+            side.object.to_lowercase(),
+            profile.systems[side.system].name,
+            crosswalk.unwrap_or_default()
+        )
+    })
+}
+
+impl Layout {
+    /// Why this state cannot serve a sync between `objects`.
+    pub fn objection(&self, objects: &Sides<String>) -> Option<Fault> {
+        let side = Side::BOTH.into_iter().find(|&side| self.objects[side] != objects[side])?;
+        let (was, is) = (&self.objects[side], &objects[side]);
+        let message = format!("its links are to {was}, but the profile now says {is}; see `tandem rebind --help`");
+        Some(Fault::local(code::IDENTITY_CHANGED, message))
+    }
+}
+
+pub async fn fit(profile: &Profile, sync: &SyncProfile, state: &SyncState) -> Result<Fitted, Trouble> {
+    let objects = objects_of(profile, sync);
+    let old =
+        state.layout().get(b"").await?.unwrap_or_else(|| Layout { objects: objects.clone(), ..Layout::default() });
+    if let Some(fault) = old.objection(&objects) {
+        return Err(Trouble::Unfit(fault));
+    }
+    let mut new = Layout { covered: coverage(sync), match_keys: match_keys(sync), ..old.clone() };
+    let mut slot_of = |signature: &String| {
+        new.slots.iter().position(|known| known == signature).unwrap_or_else(|| {
+            new.slots.push(signature.clone());
+            new.slots.len() - 1
+        })
+    };
+    let slots = sync.fields.iter().map(|field| slot_of(&field.signature)).collect();
+
+    let mut changes = Batch::default();
+    let gains = |new: &[String], old: &[String]| new.iter().any(|part| !old.contains(part));
+    let must_index = gains(&new.match_keys, &old.match_keys);
+    for side in Side::BOTH.into_iter().filter(|_| must_index || gains(&new.covered, &old.covered)) {
+        state.checkpoints(side).delete(&mut changes, HISTORY);
+        state.history(side).update(&mut changes, b"", move |history| match history.unwrap_or_default() {
+            History::Read | History::Rereading if !must_index => Some(History::Rereading),
+            _ => Some(History::Unread),
+        });
+    }
+    if new != old {
+        state.layout().put(&mut changes, b"", &new);
+    }
+    Ok(Fitted { slots, changes })
+}
+
+/// Each thing that could give a record that has not changed something to send.
+fn coverage(sync: &SyncProfile) -> Vec<String> {
+    let mut parts = Vec::new();
+    for side in Side::BOTH {
+        let (way, own) = (side.outward(), &sync.sides[side]);
+        let flowing = sync.fields.iter().filter(|field| field.direction.leaves(side) && !field.on_create_only);
+        parts.extend(flowing.map(|field| format!("{way} {}", field.signature)));
+        parts.extend(sync.create.leaves(side).then(|| format!("{way} create")));
+        parts.extend(own.link_field.iter().map(|field| format!("{way} key {}", field.to_lowercase())));
+    }
+    parts.extend(filters(sync));
+    parts
+}
+
+fn filters(sync: &SyncProfile) -> [String; 2] {
+    Side::BOTH.map(|side| {
+        let own = &sync.sides[side];
+        let only: Vec<_> = own.only.iter().map(|(column, values)| (&own.columns[*column], values)).collect();
+        format!("{} only {}", side.name(), serde_json::json!(only))
+    })
+}
+
+/// Each thing that decides what is in the index of unlinked records.
+fn match_keys(sync: &SyncProfile) -> Vec<String> {
+    let part = |&field: &usize| (&sync.fields[field].signature, &sync.fields[field].values);
+    let keys =
+        sync.match_keys.iter().map(|key| serde_json::json!(key.iter().map(part).collect::<Vec<_>>()).to_string());
+    keys.chain(filters(sync).into_iter().filter(|_| !sync.match_keys.is_empty())).collect()
+}

@@ -1,0 +1,231 @@
+//! The three readers of a side. History is read once. The live reader follows the newest changes.
+//! The sweep reads each span of time once more, `look_back` later, for whatever showed up late.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::intake::intake;
+use super::scan::{Scan, Sink};
+use super::{Context, Trouble};
+use crate::record::{Id, Millis, Print, Record, Side};
+use crate::store::{Batch, Checkpoint, History, Priority, StoreError};
+use crate::systems::Feed;
+
+pub const HISTORY: &str = "history";
+pub const LIVE: &str = "live";
+const SWEEP: &str = "sweep";
+
+/// Stamps can be whole seconds, so a second is not over until the next has begun.
+const GRAIN: Duration = Duration::from_secs(1);
+/// While changes are few, each poll repeats up to this much. That costs no call, and spares
+/// a change from a lagging index the wait for the sweep.
+const LONGEST_OVERLAP: Duration = Duration::from_secs(60);
+const FEW_CHANGES: usize = 100;
+/// A checkpoint that has passed no change is stored only this often.
+const IDLE_SAVE: Duration = Duration::from_secs(60);
+
+fn overlap(context: &Context, side: Side) -> Duration {
+    context.remote(side).profile.look_back.clamp(GRAIN, LONGEST_OVERLAP)
+}
+
+/// Sets the checkpoints of a side that has none, before its history is read.
+pub async fn prepare(context: &Context, side: Side) -> Result<(), StoreError> {
+    let (state, remote) = (&context.state, context.remote(side));
+    if state.checkpoints(side).get(LIVE).await?.is_none() {
+        let mut batch = Batch::default();
+        for (reader, behind) in [(LIVE, overlap(context, side)), (SWEEP, remote.profile.look_back + GRAIN)] {
+            let checkpoint = Checkpoint { from: remote.api.time() - behind, ..Checkpoint::default() };
+            state.checkpoints(side).put(&mut batch, reader, &checkpoint);
+        }
+        state.store.commit(batch).await?;
+    }
+    let history = state.history(side).get(b"").await?.unwrap_or_default();
+    context.signals().readers[side].history_read.store(history != History::Unread, Ordering::SeqCst);
+    Ok(())
+}
+
+struct Reader<'a> {
+    context: &'a Context,
+    side: Side,
+    name: &'static str,
+    saved: Checkpoint,
+    /// Records read in the present window.
+    count: usize,
+    /// For the live reader: what its last poll saw, and what this one has.
+    memory: Option<Memory>,
+}
+
+#[derive(Default)]
+struct Memory {
+    earlier: HashMap<(Id, Millis), Print>,
+    latest: HashMap<(Id, Millis), Print>,
+    /// A record stamped before this cannot change again and keep its stamp.
+    settled_before: Millis,
+}
+
+#[async_trait]
+impl Sink for Reader<'_> {
+    async fn accept(&mut self, mut records: Vec<Record>, reached: &Checkpoint) -> Result<(), StoreError> {
+        self.count += records.len();
+        if let Some(memory) = &mut self.memory {
+            records.retain(|record| {
+                let (key, digest) = ((record.id.clone(), record.stamp), self.context.mapping.digest(self.side, record));
+                let is_repeat = memory.earlier.get(&key) == Some(&digest);
+                if record.stamp < memory.settled_before && self.count <= FEW_CHANGES {
+                    memory.latest.insert(key, digest);
+                }
+                !is_repeat
+            });
+        }
+        let priority = if self.name == LIVE { Priority::Live } else { Priority::Bulk };
+        let batch = intake(self.context, self.side, records, priority).await?;
+        if batch.is_empty() && (&reached.position, &reached.cuts) == (&self.saved.position, &self.saved.cuts) {
+            return Ok(());
+        }
+        self.save(batch, reached).await
+    }
+}
+
+impl<'a> Reader<'a> {
+    async fn open(context: &'a Context, side: Side, name: &'static str) -> Result<(Self, Checkpoint), StoreError> {
+        let saved = context.state.checkpoints(side).get(name).await?.unwrap_or_default();
+        let memory = (name == LIVE).then(Memory::default);
+        Ok((Self { context, side, name, saved: saved.clone(), count: 0, memory }, saved))
+    }
+
+    async fn save(&mut self, mut batch: Batch, reached: &Checkpoint) -> Result<(), StoreError> {
+        self.context.state.checkpoints(self.side).put(&mut batch, self.name, reached);
+        self.context.state.store.commit(batch).await?;
+        self.saved = reached.clone();
+        Ok(())
+    }
+
+    /// False if the window could not be read, which `fault` then explains.
+    async fn read(
+        &mut self,
+        checkpoint: &mut Checkpoint,
+        to: Option<Millis>,
+        feeds: &[Feed],
+        fault: &Mutex<Option<String>>,
+    ) -> Result<bool, StoreError> {
+        let (context, side) = (self.context, self.side);
+        context.engine.until(|| context.remote(side).pause_reason().is_none()).await;
+        self.count = 0;
+        let failure = match (Scan { context, side, checkpoint, sink: self }).through(to, feeds).await {
+            Ok(()) => None,
+            Err(Trouble::Store(error)) => return Err(error),
+            Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => Some(fault),
+        };
+        let Some(failure) = failure else {
+            *fault.lock() = None;
+            return Ok(true);
+        };
+        if !context.engine.blames_system(context.index, side, &failure).await {
+            if fault.lock().replace(failure.to_string()).is_none() {
+                tracing::warn!(
+                    side = side.name(),
+                    code = failure.code,
+                    "a poll failed; `tandem status` has the reason"
+                );
+            }
+            context.engine.beat();
+            sleep(failure.retry_after.unwrap_or_default()).await;
+        }
+        Ok(false)
+    }
+
+    async fn finish(&mut self, checkpoint: &mut Checkpoint, from: Millis) -> Result<(), StoreError> {
+        let now = self.context.now();
+        *checkpoint = Checkpoint { from, finished_at: Some(now), ..Checkpoint::default() };
+        if self.count > 0 || self.saved.finished_at.is_none_or(|at| now.since(at) >= IDLE_SAVE) {
+            self.save(Batch::default(), checkpoint).await?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn follow(context: &Context, side: Side) -> Result<(), StoreError> {
+    let (remote, signals) = (context.remote(side), &context.signals().readers[side]);
+    let feeds: &[Feed] = match context.objects[side].traits().changes_show_deletes {
+        true => &[Feed::Changes],
+        false => &[Feed::Changes, Feed::Removals],
+    };
+    let (mut reader, mut checkpoint) = Reader::open(context, side, LIVE).await?;
+    loop {
+        let (next_poll, began, server_time) = (Instant::now() + remote.profile.poll, context.now(), remote.api.time());
+        // A server's clock that was once wrong must not leave the checkpoint in the future.
+        checkpoint.from = checkpoint.from.min(server_time);
+        if let Some(memory) = &mut reader.memory {
+            (memory.earlier, memory.settled_before) = (std::mem::take(&mut memory.latest), server_time - 2 * GRAIN);
+        }
+        if reader.read(&mut checkpoint, None, feeds, &signals.poll_fault).await? {
+            let longest = overlap(context, side);
+            let overlap =
+                if reader.count > FEW_CHANGES { (remote.profile.poll / 3).clamp(GRAIN, longest) } else { longest };
+            let from = checkpoint.from.max(server_time - overlap);
+            reader.finish(&mut checkpoint, from).await?;
+            *signals.polled_since.lock() = began;
+            context.engine.beat();
+        } else if remote.pause_reason().is_some() {
+            continue;
+        } else {
+            sleep_until(next_poll).await;
+        }
+        tokio::select! {
+            biased;
+            () = signals.poll_now.notified() => {}
+            () = sleep_until(next_poll) => {}
+        }
+    }
+}
+
+pub async fn sweep(context: &Context, side: Side) -> Result<(), StoreError> {
+    let (remote, signals) = (context.remote(side), &context.signals().readers[side]);
+    if context.state.history(side).get(b"").await? != Some(History::Read) {
+        read_history(context, side).await?;
+    }
+    let (poll, look_back) = (remote.profile.poll, remote.profile.look_back);
+    let span = (look_back / 2).max(poll);
+    let (mut reader, mut checkpoint) = Reader::open(context, side, SWEEP).await?;
+    loop {
+        let (began, to) = (context.now(), (remote.api.time() - look_back - GRAIN).whole_second());
+        checkpoint.from = checkpoint.from.min(to);
+        let mut wait = span.saturating_sub(to.since(checkpoint.from));
+        if wait.is_zero() {
+            if !reader.read(&mut checkpoint, Some(to), &[Feed::Changes, Feed::Removals], &signals.sweep_fault).await? {
+                sleep(poll).await;
+                continue;
+            }
+            reader.finish(&mut checkpoint, to).await?;
+            wait = span;
+        }
+        *signals.swept_since.lock() = began;
+        context.engine.beat();
+        tokio::select! {
+            biased;
+            () = signals.sweep_now.notified() => {}
+            () = sleep(wait) => {}
+        }
+    }
+}
+
+async fn read_history(context: &Context, side: Side) -> Result<(), StoreError> {
+    let (state, signals) = (&context.state, &context.signals().readers[side]);
+    let (mut reader, mut checkpoint) = Reader::open(context, side, HISTORY).await?;
+    while !reader.read(&mut checkpoint, None, &[Feed::Changes], &signals.sweep_fault).await? {
+        sleep(context.remote(side).profile.poll).await;
+    }
+    let mut batch = Batch::default();
+    state.checkpoints(side).delete(&mut batch, HISTORY);
+    state.history(side).put(&mut batch, b"", &History::Read);
+    state.store.commit(batch).await?;
+    tracing::info!(side = side.name(), records = reader.count, "history read");
+    signals.history_read.store(true, Ordering::SeqCst);
+    context.engine.beat();
+    Ok(())
+}

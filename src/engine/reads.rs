@@ -1,0 +1,48 @@
+//! The direct reads of one round. Each record is read once, in bulk with the others.
+
+use std::collections::HashMap;
+
+use super::intake::bury;
+use super::{Context, Trouble};
+use crate::record::{Id, Presence, Record, Side, Sides};
+use crate::store::Batch;
+
+pub struct Reads<'a> {
+    context: &'a Context,
+    records: Sides<HashMap<Id, Record>>,
+    /// Corrections to the state that the reads have shown to be due.
+    pub tidying: Batch,
+}
+
+impl<'a> Reads<'a> {
+    pub fn new(context: &'a Context) -> Self {
+        Self { context, records: Sides::default(), tidying: Batch::default() }
+    }
+
+    pub async fn load(&mut self, side: Side, mut ids: Vec<Id>) -> Result<(), Trouble> {
+        ids.retain(|id| !self.records[side].contains_key(id));
+        ids.sort_unstable();
+        ids.dedup();
+        if ids.is_empty() {
+            return Ok(());
+        }
+        let graves = self.context.state.graves(side);
+        let buried = graves.get_many(&ids).await?;
+        let records = self.context.objects[side].read(&ids).await.map_err(|fault| Trouble::Read(side, fault))?;
+        for ((id, mut record), grave) in ids.into_iter().zip(records).zip(buried) {
+            match grave {
+                // A purged record reads as one that we may not see. Only an earlier word tells them apart.
+                Some(said) if record.presence == Presence::Unseen => record.presence = said,
+                Some(_) if record.is_live() => graves.delete(&mut self.tidying, &id),
+                Some(said) if said == record.presence => {}
+                _ => bury(self.context, side, &record, &mut self.tidying),
+            }
+            self.records[side].insert(id, record);
+        }
+        Ok(())
+    }
+
+    pub fn get(&self, side: Side, id: &Id) -> Option<&Record> {
+        self.records[side].get(id)
+    }
+}

@@ -1,0 +1,331 @@
+//! One round for a batch: gather, plan, store the intent, and send each write once.
+//! The intent is durable first, so that after a crash our own write is never taken for an edit.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::OwnedRwLockReadGuard;
+use tokio::time::{Instant, timeout_at};
+
+use super::gather::{Case, Found, gather};
+use super::settle::Verdict;
+use super::{Context, Trouble};
+use crate::plan::{Conflict, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
+use crate::record::{Id, Millis, Operation, Print, Record, Side, Sides, Write};
+use crate::retry::{Cause, Fault, Landed, code};
+use crate::store::{Batch, Intent, Priority, StoreError};
+use crate::systems::Written;
+
+/// How long a write that got no answer may yet land.
+const LATE: Duration = Duration::from_secs(600);
+const DOUBTS_KEPT: usize = 16;
+
+pub enum Outcome {
+    /// Another transaction has one of its records.
+    Blocked,
+    Ended(Verdict),
+    Failed(Setback),
+}
+
+#[derive(Clone)]
+pub struct Setback {
+    pub fault: Fault,
+    pub system: Side,
+    /// Which of the round's calls failed, and how many records were in it.
+    pub call: usize,
+    pub records: usize,
+    /// The system answered, and refused this record in particular.
+    pub is_about_row: bool,
+    pub is_read: bool,
+    pub repeatable: bool,
+}
+
+pub struct Round {
+    /// One for each case.
+    pub outcomes: Vec<Outcome>,
+    /// What the round did, to be committed with its verdicts.
+    pub batch: Batch,
+    pub made_links: bool,
+    pub keyless_creates: Option<OwnedRwLockReadGuard<()>>,
+}
+
+/// A write on its way, with the case and the step that it belongs to.
+struct Outgoing<'a> {
+    case: usize,
+    situation: &'a Situation,
+    step: Step,
+    after: Link,
+}
+
+struct Sender<'a> {
+    context: &'a Context,
+    side: Side,
+    round: Round,
+    nudges: Sides<Vec<Work>>,
+}
+
+fn timed_out() -> Fault {
+    Fault::new(Cause::NoAnswer, code::TIMEOUT, "the attempt was abandoned at the transaction's `timeout`")
+}
+
+impl Round {
+    pub async fn run(
+        context: &Context,
+        side: Side,
+        cases: &mut [Case],
+        deadline: Instant,
+    ) -> Result<Round, StoreError> {
+        let round = Round { outcomes: Vec::new(), batch: Batch::default(), made_links: false, keyless_creates: None };
+        let mut sender = Sender { context, side, round, nudges: Sides::default() };
+        let gathered = timeout_at(deadline, gather(context, side, cases)).await;
+        let gathered = match gathered.unwrap_or_else(|_| Err(Trouble::Read(side.other(), timed_out()))) {
+            Ok(gathered) => gathered,
+            Err(Trouble::Store(error)) => return Err(error),
+            Err(Trouble::Read(system, fault)) => return Ok(sender.unread(cases, system, fault)),
+            Err(Trouble::Unfit(fault)) => return Ok(sender.unread(cases, side, fault)),
+        };
+        sender.round.batch = gathered.tidying;
+        let moment = context.moment(&gathered.parents);
+        let mut calls: BTreeMap<Operation, Vec<(Write, Outgoing)>> = BTreeMap::new();
+        for (case, found) in gathered.found.iter().enumerate() {
+            let outcome = match found {
+                Found::Blocked => Outcome::Blocked,
+                Found::Nothing => Outcome::Ended(Verdict::Untried),
+                Found::Situation(situation) => {
+                    let plan = decide(&context.mapping, situation, &moment, &mut context.allowance.lock());
+                    Outcome::Ended(sender.adopt(case, situation, plan, &mut calls))
+                }
+            };
+            sender.round.outcomes.push(outcome);
+        }
+        if !calls.is_empty() {
+            sender.send(calls, deadline).await?;
+        }
+        sender.queue_nudges();
+        Ok(sender.round)
+    }
+}
+
+impl<'a> Sender<'a> {
+    fn unread(mut self, cases: &[Case], system: Side, fault: Fault) -> Round {
+        let records = cases.iter().filter(|case| case.found.is_none()).count();
+        let setback = Setback { fault, system, call: 0, records, is_about_row: false, is_read: true, repeatable: true };
+        let outcome = |case: &Case| match case.found {
+            Some(Found::Blocked) => Outcome::Blocked,
+            Some(_) => Outcome::Ended(Verdict::Untried),
+            None => Outcome::Failed(setback.clone()),
+        };
+        self.round.outcomes = cases.iter().map(outcome).collect();
+        self.round
+    }
+
+    /// Stores what the plan settles without a write, and gives the verdict should its writes succeed.
+    fn adopt(
+        &mut self,
+        case: usize,
+        situation: &'a Situation,
+        mut plan: Plan,
+        calls: &mut BTreeMap<Operation, Vec<(Write, Outgoing<'a>)>>,
+    ) -> Verdict {
+        let state = &self.context.state;
+        let verdict = Verdict::of(situation, &plan);
+        plan.nudges.drain(..).for_each(|(side, work)| self.nudges[side].push(work));
+        for mut step in plan.steps {
+            if let Some(link) = &step.link {
+                state.set_link(&mut self.round.batch, step.before.as_ref(), link);
+                for conflict in step.conflicts.drain(..) {
+                    tracing::info!(record = %link.ids.left, field = conflict.field, kept = conflict.winner.name(), "conflict");
+                    state.record_conflict(&mut self.round.batch, link, conflict);
+                }
+                self.round.made_links |= step.before.as_ref().is_none_or(|before| before.ids != link.ids);
+            }
+            if let Some((write, after)) = step.write.take() {
+                calls.entry(write.operation).or_default().push((write, Outgoing { case, situation, step, after }));
+            }
+        }
+        for pair in situation.pairs.iter().filter(|pair| !pair.stored) {
+            self.unlist(self.side, &situation.source, true);
+            pair.target.iter().for_each(|target| self.unlist(self.side.other(), target, true));
+        }
+        verdict
+    }
+
+    /// For a record that has just been linked.
+    fn unlist(&mut self, side: Side, record: &Record, may_have_doubts: bool) {
+        for clue in self.context.mapping.clues(side, record) {
+            self.context.clues.set_clue(&mut self.round.batch, side, clue, &record.id, false);
+        }
+        if may_have_doubts {
+            self.context.state.doubts(side).delete(&mut self.round.batch, &record.id);
+        }
+    }
+
+    async fn send(
+        &mut self,
+        by_operation: BTreeMap<Operation, Vec<(Write, Outgoing<'a>)>>,
+        deadline: Instant,
+    ) -> Result<(), StoreError> {
+        let (context, target) = (self.context, self.side.other());
+        let keyless = !context.mapping.sync.sides[target].stores_key();
+        if keyless && by_operation.contains_key(&Operation::Create) {
+            self.round.keyless_creates = Some(context.keyless_creates[target].clone().read_owned().await);
+        }
+        let outgoing = || by_operation.values().flatten().map(|(_, outgoing)| outgoing);
+        let destroys = outgoing().any(|outgoing| !outgoing.step.destroys.is_empty());
+        self.store_intents(outgoing().filter_map(Outgoing::intent).collect(), destroys).await?;
+
+        let mut calls: Vec<(Vec<Write>, Vec<Outgoing>)> = Vec::new();
+        for mut items in by_operation.into_values().map(|items| items.into_iter().peekable()) {
+            while items.peek().is_some() {
+                calls.push(items.by_ref().take(context.remote(target).profile.batch_size).unzip());
+            }
+        }
+        let replies =
+            join_all(calls.iter().map(|(writes, _)| timeout_at(deadline, context.objects[target].write(writes))));
+        for (call, (reply, (writes, outgoing))) in replies.await.into_iter().zip(calls).enumerate() {
+            let reply = reply.unwrap_or_else(|_| Err(timed_out()));
+            let (whole, records) = (reply.is_err(), outgoing.chunk_by(|a, b| a.case == b.case).count());
+            let results = reply.unwrap_or_else(|fault| writes.iter().map(|_| Err(fault.clone())).collect());
+            for ((write, outgoing), result) in writes.iter().zip(outgoing).zip(results) {
+                let fault = match result {
+                    Ok(written) => {
+                        self.landed(write, outgoing, written);
+                        continue;
+                    }
+                    Err(fault) => fault,
+                };
+                let case = outgoing.case;
+                self.failed(outgoing, &fault);
+                let answered = fault.status.is_none() && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer);
+                self.round.outcomes[case] = Outcome::Failed(Setback {
+                    system: target,
+                    call,
+                    records: if whole { records } else { 1 },
+                    is_about_row: !whole && answered,
+                    is_read: false,
+                    repeatable: !(keyless && write.operation == Operation::Create),
+                    fault,
+                });
+            }
+        }
+        if destroys {
+            context.state.allowance().put(&mut self.round.batch, b"", &context.allowance.lock());
+        }
+        Ok(())
+    }
+
+    async fn store_intents(&mut self, intents: Vec<Intent>, destroys: bool) -> Result<(), StoreError> {
+        let state = &self.context.state;
+        self.queue_nudges();
+        let mut batch = std::mem::take(&mut self.round.batch);
+        if !intents.is_empty() {
+            let row = state.intend(&mut batch, self.side, &intents, self.context.now());
+            state.intents(self.side).delete(&mut self.round.batch, row);
+        }
+        if destroys {
+            state.allowance().put(&mut batch, b"", &self.context.allowance.lock());
+        }
+        state.store.commit(batch).await
+    }
+
+    fn landed(&mut self, write: &Write, Outgoing { situation, step, mut after, .. }: Outgoing, written: Written) {
+        let (target, source) = (self.side.other(), &situation.source);
+        tracing::debug!(record = %source.id, counterpart = %written.id, operation = ?write.operation, "written");
+        if write.operation == Operation::Create {
+            after.ids[target] = written.id;
+            self.unlist(self.side, source, !situation.doubts.is_empty());
+            self.round.made_links = true;
+        }
+        if write.operation != Operation::Update || !write.values.is_empty() {
+            self.context.signals().written.fetch_add(1, Ordering::Relaxed);
+        }
+        self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
+        if step.unfinished {
+            self.nudges[self.side].push(Work::Check(source.id.clone()));
+        }
+        if let Some(now) = written.now {
+            self.note_overruled(&after, &step.sent, source, &now);
+        }
+    }
+
+    /// Where another value has survived in place of ours, it flows back, though no stamp may have moved.
+    fn note_overruled(&mut self, link: &Link, sent: &[Sent], source: &Record, now: &Record) {
+        let (context, target) = (self.context, self.side.other());
+        let mut overruled = false;
+        for field in context.mapping.fields.iter().filter(|field| field.follows(target)) {
+            let Some(sent) = sent.iter().find(|sent| sent.slot == field.slot) else { continue };
+            if ![Print::UNKNOWN, sent.prints[target]].contains(&field.print(target, now)) {
+                let [kept, lost] =
+                    [(target, now), (self.side, source)].map(|(s, r)| field.value(s, r).unwrap_or_default());
+                let conflict = Conflict { field: field.name.clone(), winner: target, kept, lost, at: context.now() };
+                context.state.record_conflict(&mut self.round.batch, link, conflict);
+                overruled = true;
+            }
+        }
+        self.nudges[target].extend(overruled.then(|| Work::Check(link.ids[target].clone())));
+    }
+
+    fn failed(&mut self, Outgoing { situation, step, .. }: Outgoing, fault: &Fault) {
+        let until = match fault.landed() {
+            Landed::No => None,
+            Landed::Maybe => Some(Millis(0)),
+            Landed::MaybeLater => Some(self.context.now() + LATE),
+        };
+        step.destroys.iter().for_each(|&what| self.context.allowance.lock().refund(what));
+        if let Some(until) = until.filter(|_| !step.sent.is_empty()) {
+            let left = step.link.map(|link| link.ids.left);
+            let intent = Intent { source: situation.source.id.clone(), link: left, fields: step.sent };
+            doubt(self.context, self.side, intent, until, &mut self.round.batch);
+        }
+    }
+
+    fn queue_nudges(&mut self) {
+        for side in Side::BOTH {
+            let work = std::mem::take(&mut self.nudges[side]);
+            self.context.state.enqueue(&mut self.round.batch, side, Priority::Live, work, self.context.now());
+        }
+    }
+}
+
+impl Outgoing<'_> {
+    fn intent(&self) -> Option<Intent> {
+        let link: Option<Id> = self.step.link.as_ref().map(|link| link.ids.left.clone());
+        let intent = || Intent { source: self.situation.source.id.clone(), link, fields: self.step.sent.clone() };
+        (!self.step.sent.is_empty()).then(intent)
+    }
+}
+
+/// Remembers a write that may have landed.
+fn doubt(context: &Context, source: Side, intent: Intent, until: Millis, batch: &mut Batch) {
+    let write = Unconfirmed { target: source.other(), fields: intent.fields, until };
+    let add = move |writes: &mut Vec<Unconfirmed>| {
+        writes.retain(|earlier| earlier.until > Millis(0) || earlier.fields != write.fields);
+        if writes.len() >= DOUBTS_KEPT {
+            writes.remove(1);
+        }
+        writes.push(write.clone());
+    };
+    match intent.link {
+        Some(left) => context.state.links().update(batch, left, move |mut link| {
+            link.iter_mut().for_each(|link| add(&mut link.unconfirmed));
+            link
+        }),
+        None => context.state.doubts(source).update(batch, intent.source, move |doubts| {
+            let mut doubts = doubts.unwrap_or_default();
+            add(&mut doubts);
+            Some(doubts)
+        }),
+    }
+}
+
+/// Intents that are still stored belong to writes that were in flight when the process stopped.
+pub async fn recover(context: &Context, side: Side) -> Result<(), StoreError> {
+    let mut batch = Batch::default();
+    for (row, intents) in context.state.intents(side).pages(b"", 16).all().await? {
+        intents.into_iter().for_each(|intent| doubt(context, side, intent, context.now() + LATE, &mut batch));
+        context.state.intents(side).delete(&mut batch, row);
+    }
+    context.state.store.commit(batch).await
+}

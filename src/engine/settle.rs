@@ -1,0 +1,125 @@
+//! The transaction layer: every attempt ends in a verdict, which closes, schedules or parks its ticket.
+
+use super::Context;
+use super::gather::Case;
+use crate::plan::{Parent, Plan, Situation, Work};
+use crate::record::{Id, Side};
+use crate::retry::{Ending, Fault, Ticket, code};
+use crate::store::{Batch, Priority, StoreError, Waiter};
+
+pub enum Verdict {
+    /// There was no reason to make an attempt.
+    Untried,
+    Done,
+    Open(Box<Open>),
+}
+
+pub struct Open {
+    fault: Fault,
+    ending: Ending,
+    waits: Vec<Parent>,
+    related: Vec<(Side, Id)>,
+}
+
+impl Verdict {
+    pub fn failed(fault: Fault, ending: Ending) -> Self {
+        Verdict::Open(Box::new(Open { fault, ending, waits: Vec::new(), related: Vec::new() }))
+    }
+
+    pub fn of(situation: &Situation, plan: &Plan) -> Self {
+        let Some(fault) = plan.fault() else { return Verdict::Done };
+        let ending = if plan.faults.is_empty() { Ending::Waiting } else { Ending::Permanent };
+        let others = situation.ambiguous.iter().map(|id| (situation.side.other(), id.clone()));
+        let related = others.chain(situation.rivals.iter().map(|id| (situation.side, id.clone()))).collect();
+        Verdict::Open(Box::new(Open { fault, ending, waits: plan.waits.clone(), related }))
+    }
+}
+
+/// Commits `batch` with the verdicts.
+pub async fn settle(
+    context: &Context,
+    side: Side,
+    ended: &[(Case, Verdict)],
+    mut batch: Batch,
+) -> Result<(), StoreError> {
+    let (state, store) = (&context.state, &context.state.store);
+    let on_ticket = |(case, verdict): &&(Case, Verdict)| case.ticket.is_some() || matches!(verdict, Verdict::Open(_));
+    let ended: Vec<&(Case, Verdict)> = ended.iter().filter(on_ticket).collect();
+    if ended.is_empty() {
+        return store.commit(batch).await;
+    }
+    let _desk = store.desk().await;
+    let tickets = state.tickets(side).get_many(&ended.iter().map(|(case, _)| &case.job.id).collect::<Vec<_>>()).await?;
+    let last_number = store.ticket_numbers().get(b"").await?.unwrap_or(0);
+    let (mut number, now, mut any_waits) = (last_number, context.now(), false);
+    for ((case, verdict), old) in ended.into_iter().zip(tickets) {
+        match (verdict, old) {
+            (Verdict::Untried | Verdict::Done, None) => {}
+            (Verdict::Untried, Some(old)) => {
+                let mut new = old.clone();
+                new.warn_if_late(now);
+                if new != old {
+                    tracing::warn!(record = %new.record, code = new.fault.code, "still retrying; a failure is open");
+                    state.set_ticket(&mut batch, Some(&old), Some(&new));
+                }
+            }
+            (Verdict::Done, Some(old)) => close(context, &old, &mut batch),
+            (Verdict::Open(open), old) => {
+                let fresh = || {
+                    number += 1;
+                    Ticket::new(number, &state.name, side, case.job.id.clone(), open.fault.clone(), now)
+                };
+                let new = failed(context, case, open, old.clone().unwrap_or_else(fresh));
+                state.set_ticket(&mut batch, old.as_ref(), Some(&new));
+                if !open.waits.is_empty() {
+                    let name_of = |sync: usize| context.engine.profile.syncs[sync].name.clone();
+                    state.waiters(side).put(&mut batch, &new.record, &Waiter::new(&open.waits, name_of, case.in_cycle));
+                    any_waits = true;
+                }
+            }
+        }
+    }
+    if number != last_number {
+        store.ticket_numbers().put(&mut batch, b"", &number);
+    }
+    store.commit(batch).await?;
+    if any_waits {
+        context.engine.links_changed.notify_one();
+    }
+    Ok(())
+}
+
+fn close(context: &Context, ticket: &Ticket, batch: &mut Batch) {
+    let (state, now) = (&context.state, context.now());
+    if ticket.failure.is_some() {
+        tracing::info!(record = %ticket.record, "failure closed");
+    }
+    state.close_ticket(batch, ticket, "nothing is left to send", now);
+    state.waiters(ticket.source).delete(batch, &ticket.record);
+    for (side, id) in &ticket.related {
+        state.enqueue(batch, *side, Priority::Live, vec![Work::Retry(id.clone())], now);
+    }
+}
+
+fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ticket {
+    let (fault, digest, now) = (open.fault.clone(), case.digest.unwrap_or(ticket.digest), context.now());
+    let was_replay = case.ticket.as_ref().is_some_and(|ticket| ticket.replay.is_some());
+    match (&ticket.replay, was_replay) {
+        // It was asked for during this attempt, and is owed one of its own.
+        (Some(_), false) => return ticket,
+        (Some(_), true) if open.ending != Ending::Waiting => {
+            ticket.fail_replay(fault, open.ending, digest, context.engine.profile.replay, now);
+        }
+        _ => ticket.fail(fault, open.ending, digest, &context.mapping.sync.sides[ticket.source.other()].schedule, now),
+    }
+    if !open.related.is_empty() {
+        ticket.related = open.related.clone();
+    }
+    let (record, direction, code) = (ticket.record.as_str(), ticket.source.outward(), &ticket.fault.code);
+    match ticket.due {
+        None => tracing::warn!(record, direction, code, "parked"),
+        Some(_) if code == code::WAITING_FOR_LINK => tracing::debug!(record, direction, "waits for a link"),
+        Some(due) => tracing::info!(record, direction, code, %due, "will be retried"),
+    }
+    ticket
+}

@@ -1,0 +1,189 @@
+//! Starting, restarting and draining a tenant's tasks. A sync that fails is restarted alone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::health::patience;
+use super::lane::Lane;
+use super::{Context, Engine, Trouble, poller, retention, round, survey, waiters};
+use crate::record::Side;
+use crate::store::StoreError;
+
+/// How long calls in flight may take to finish. The intents of the rest are on disk.
+const DRAIN: Duration = Duration::from_secs(10);
+/// A sync that ran this long before it failed is restarted promptly.
+const HEALTHY_RUN: Duration = Duration::from_secs(600);
+/// `--once` ends even while people keep editing.
+const MOST_CYCLES: usize = 8;
+const IDLE_CHECK: Duration = Duration::from_millis(20);
+
+impl Engine {
+    /// Runs until `stop`, and then drains.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let span = tracing::error_span!("tenant", tenant = self.profile.tenant);
+        while !stop.is_cancelled() {
+            let session = stop.child_token();
+            *self.interrupt.lock() = session.clone();
+            let _running = self.running.read().await;
+            self.run_tasks(&session).instrument(span.clone()).await;
+        }
+    }
+
+    /// Waits for any login, whose rotated token must be stored, and makes the last commits durable.
+    pub async fn close(&self) {
+        let _ = timeout(DRAIN / 4, futures_util::future::join_all(self.remotes.iter().map(|it| it.api.close()))).await;
+        let _ = self.store.flush().await;
+    }
+
+    /// Drains the tasks, and starts them again when the guard is dropped.
+    pub async fn halt(&self) -> impl Send + '_ {
+        let mut halted = std::pin::pin!(self.running.write());
+        loop {
+            // Asking for the lock first keeps the tasks from starting again at once.
+            if let Ok(guard) = timeout(IDLE_CHECK, &mut halted).await {
+                return guard;
+            }
+            self.interrupt.lock().cancel();
+        }
+    }
+
+    async fn run_tasks(self: &Arc<Self>, stop: &CancellationToken) {
+        self.remotes.iter().for_each(|remote| remote.resume());
+        let mut syncs = JoinSet::new();
+        for (index, sync) in self.profile.syncs.iter().enumerate() {
+            syncs.spawn(
+                self.clone().supervise(index, stop.clone()).instrument(tracing::error_span!("sync", sync = sync.name)),
+            );
+        }
+        let probes = futures_util::future::join_all(self.remotes.iter().map(|remote| remote.watch_over()));
+        stop.run_until_cancelled(async { futures_util::join!(probes, waiters::watch(self), retention::enforce(self)) })
+            .await;
+        let _ = timeout(DRAIN, async { while syncs.join_next().await.is_some() {} }).await;
+        syncs.shutdown().await;
+        self.store.settled().await;
+    }
+
+    async fn supervise(self: Arc<Self>, index: usize, stop: CancellationToken) {
+        let poll = self.profile.systems[self.profile.syncs[index].sides.left.system].poll;
+        let mut waits = patience(poll);
+        while !stop.is_cancelled() {
+            let began = Instant::now();
+            let mut task = JoinSet::new();
+            task.spawn(self.clone().run_sync(index, stop.clone()).in_current_span());
+            let problem = match task.join_next().await {
+                None | Some(Ok(Ok(()))) => continue,
+                Some(Ok(Err(Trouble::Read(side, fault)))) => {
+                    if stop.run_until_cancelled(self.blames_system(index, side, &fault)).await != Some(false) {
+                        continue;
+                    }
+                    fault.to_string()
+                }
+                Some(Ok(Err(trouble))) => trouble.to_string(),
+                Some(Err(panic)) => format!("an internal error: {panic}"),
+            };
+            if self.syncs[index].problem.lock().replace(problem.clone()).as_ref() != Some(&problem) {
+                tracing::error!(problem, "the sync is paused");
+            }
+            self.beat();
+            if began.elapsed() > HEALTHY_RUN {
+                waits = patience(poll);
+            }
+            stop.run_until_cancelled(sleep(waits.next().unwrap_or(poll))).await;
+        }
+    }
+
+    async fn run_sync(self: Arc<Self>, index: usize, stop: CancellationToken) -> Result<(), Trouble> {
+        let opening = async {
+            self.until(|| self.paused_remote(index).is_none()).await;
+            self.store.settled().await;
+            let context = Context::open(&self, index, false).await?;
+            for side in Side::BOTH {
+                round::recover(&context, side).await?;
+                poller::prepare(&context, side).await?;
+            }
+            Ok::<_, Trouble>(Arc::new(context))
+        };
+        let Some(context) = stop.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
+        *context.signals().problem.lock() = None;
+
+        let mut tasks = JoinSet::new();
+        for side in Side::BOTH {
+            tasks.spawn(Lane::new(context.clone(), side, stop.clone()).run().in_current_span());
+            let (live, trailing) = (context.clone(), context.clone());
+            tasks.spawn(until(stop.clone(), async move { poller::follow(&live, side).await }).in_current_span());
+            tasks.spawn(until(stop.clone(), async move { poller::sweep(&trailing, side).await }).in_current_span());
+        }
+        tasks.spawn(until(stop, async move { survey::reconcile(&context).await }).in_current_span());
+        while let Some(ended) = tasks.join_next().await {
+            ended.unwrap_or_else(|error| match error.try_into_panic() {
+                Ok(panic) => std::panic::resume_unwind(panic),
+                Err(_) => Ok(()),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// While the engine runs: waits until a poll has found nothing to do, or until nothing can be done.
+    pub async fn until_nothing_is_due(&self) -> Result<(), StoreError> {
+        for _ in 0..MOST_CYCLES {
+            let began = self.clock.now();
+            for reader in self.syncs.iter().flat_map(|sync| [&sync.readers.left, &sync.readers.right]) {
+                reader.poll_now.notify_one();
+                reader.sweep_now.notify_one();
+            }
+            let before = self.writes_sent();
+            let is_read = |index: usize| {
+                let readers = Side::BOTH.map(|side| &self.syncs[index].readers[side]);
+                readers.iter().all(|reader| *reader.polled_since.lock() >= began && *reader.swept_since.lock() >= began)
+            };
+            self.until(|| (0..self.syncs.len()).all(|index| self.is_stuck(index) || is_read(index))).await;
+            loop {
+                waiters::look(self).await?;
+                if self.is_idle().await? {
+                    break;
+                }
+                while !self.is_idle().await? {
+                    sleep(IDLE_CHECK).await;
+                }
+            }
+            if self.writes_sent() == before {
+                break;
+            }
+            sleep(IDLE_CHECK).await;
+        }
+        Ok(())
+    }
+
+    fn writes_sent(&self) -> u64 {
+        self.syncs.iter().map(|sync| sync.written.load(std::sync::atomic::Ordering::Relaxed)).sum()
+    }
+
+    fn is_stuck(&self, index: usize) -> bool {
+        self.paused_remote(index).is_some() || self.syncs[index].trouble().is_some()
+    }
+
+    async fn is_idle(&self) -> Result<bool, StoreError> {
+        for (_, sync) in self.profile.syncs.iter().enumerate().filter(|(index, _)| !self.is_stuck(*index)) {
+            let state = self.store.sync(&sync.name);
+            // Tickets first: one that ends can queue more work, but the end of queued work makes no ticket due.
+            for side in Side::BOTH {
+                if state.due(side).first().await?.is_some_and(|(_, (at, _))| at <= self.clock.now()) {
+                    return Ok(false);
+                }
+            }
+            if state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+async fn until(stop: CancellationToken, task: impl Future<Output = Result<(), StoreError>>) -> Result<(), StoreError> {
+    stop.run_until_cancelled(task).await.unwrap_or(Ok(()))
+}

@@ -1,0 +1,215 @@
+//! Reads both sides in full and plans each record that is not as its link has it, writing nothing.
+//! Suspects wait in a scratch store, so memory holds only eight bytes for each linked record.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::backlog::Job;
+use super::gather::{Case, Found, gather};
+use super::intake::index;
+use super::scan::{Scan, Sink};
+use super::{Context, Trouble};
+use crate::plan::{Gone, Link, Need, Plan, Situation, Work, decide, triage};
+use crate::record::{Id, Print, Record, Side, Sides};
+use crate::store::{Batch, Checkpoint, Priority, StoreError, SyncState};
+use crate::systems::Feed;
+
+const RECORDS_PER_LOOK: usize = 1000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Report,
+    /// Also queues each record that has something to do, like any other change.
+    Repair,
+}
+
+pub trait Observer: Send + Sync {
+    /// So many more records have been read.
+    fn read(&self, _count: usize) {}
+
+    fn planned(&self, _situation: &Situation, _plan: &Plan) {}
+}
+
+struct Sifter<'a> {
+    context: &'a Context,
+    scratch: &'a SyncState,
+    observer: &'a dyn Observer,
+    side: Side,
+    seen: Vec<Print>,
+}
+
+/// `context` must be dry.
+pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Observer) -> Result<(), Trouble> {
+    let scratch = context.state.store.scratch()?.sync(&context.state.name);
+    if purpose == Purpose::Report {
+        context.clues = scratch.clone();
+    }
+    let (context, scratch) = (&context, &scratch);
+    let sift = async |side: Side| {
+        let mut sifter = Sifter { context, scratch, observer, side, seen: Vec::new() };
+        let mut scan = Scan { context, side, checkpoint: &mut Checkpoint::default(), sink: &mut sifter };
+        scan.through(None, &[Feed::Changes]).await?;
+        sifter.seen.sort_unstable();
+        Ok::<_, Trouble>(sifter.seen)
+    };
+    let (left, right) = futures_util::try_join!(sift(Side::Left), sift(Side::Right))?;
+    suspect_the_unseen(context, scratch, Sides { left, right }).await?;
+    // One side's plans uncover work for the other.
+    loop {
+        let left = look_at_suspects(context, scratch, Side::Left, purpose, observer).await?;
+        if left + look_at_suspects(context, scratch, Side::Right, purpose, observer).await? == 0 {
+            return Ok(());
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for Sifter<'_> {
+    async fn accept(&mut self, records: Vec<Record>, _: &Checkpoint) -> Result<(), StoreError> {
+        let (context, side) = (self.context, self.side);
+        self.observer.read(records.len());
+        let ids: Vec<Id> = records.iter().map(|record| record.id.clone()).collect();
+        let links = context.state.links_of(side, &ids).await?;
+        let (mut clues, mut suspects) = (Batch::default(), Batch::default());
+        for (record, links) in records.into_iter().zip(links) {
+            let need = triage(&context.mapping, side, &record, &links, None);
+            if links.is_empty() {
+                index(context, side, &record, &mut clues);
+                if need != Need::Nothing {
+                    suspect(self.scratch, side, Work::Seen(record), &mut suspects);
+                }
+                continue;
+            }
+            self.seen.push(Print::of(record.id.as_bytes()));
+            if need != Need::Nothing && side == Side::Right {
+                suspect(self.scratch, side, Work::Retry(record.id.clone()), &mut suspects);
+            }
+            for link in links.iter().filter(|link| need == Need::Read || has_drifted(context, side, &record, link)) {
+                suspect(self.scratch, Side::Left, Work::Retry(link.ids.left.clone()), &mut suspects);
+            }
+            if need == Need::Key && side == Side::Left {
+                suspect(self.scratch, side, Work::Seen(record), &mut suspects);
+            }
+        }
+        context.clues.store.commit_lazily(clues).await?;
+        self.scratch.store.commit_lazily(suspects).await
+    }
+}
+
+/// An edit that does not flow is no change to the engine, but it is still a difference.
+fn has_drifted(context: &Context, side: Side, record: &Record, link: &Link) -> bool {
+    let mut fields = context.mapping.fields.iter().filter(|field| !field.spec.on_create_only);
+    link.is_active()
+        && link.outside == Sides::default()
+        && fields.any(|field| field.print(side, record) != link.base(field.slot)[side])
+}
+
+fn suspect(scratch: &SyncState, side: Side, work: Work, batch: &mut Batch) {
+    scratch.suspects(side).update(batch, work.id().clone(), move |known| match (known, &work) {
+        (Some(None), _) => Some(None),
+        (Some(known), Work::Seen(_)) => Some(known),
+        _ => Some(Some(work.clone())),
+    });
+}
+
+async fn suspect_the_unseen(context: &Context, scratch: &SyncState, seen: Sides<Vec<Print>>) -> Result<(), StoreError> {
+    let mut pages = context.state.links().pages(b"", 2000);
+    while let Some(links) = pages.next().await? {
+        let mut batch = Batch::default();
+        for (_, link) in links {
+            let is_missing = |side: Side| {
+                link.gone[side] == Gone::No && seen[side].binary_search(&Print::of(link.ids[side].as_bytes())).is_err()
+            };
+            if Side::BOTH.into_iter().any(is_missing) {
+                suspect(scratch, Side::Left, Work::Retry(link.ids.left), &mut batch);
+            }
+        }
+        scratch.store.commit_lazily(batch).await?;
+    }
+    Ok(())
+}
+
+/// Gives how many there were.
+async fn look_at_suspects(
+    context: &Context,
+    scratch: &SyncState,
+    side: Side,
+    purpose: Purpose,
+    observer: &dyn Observer,
+) -> Result<usize, Trouble> {
+    let (mut pages, mut count) = (scratch.suspects(side).pages(b"", RECORDS_PER_LOOK), 0);
+    while let Some(rows) = pages.next().await? {
+        let (mut batch, mut repairs) = (Batch::default(), Vec::new());
+        let work: Vec<Work> = rows.into_iter().filter_map(|(_, work)| work).collect();
+        work.iter().for_each(|work| scratch.suspects(side).put(&mut batch, work.id(), &None));
+        count += work.len();
+        for (situation, plan) in inspect(context, side, work).await? {
+            observer.planned(&situation, &plan);
+            if plan.has_effect() {
+                repairs.push(Work::Check(situation.source.id.clone()));
+            }
+            let new_lefts = situation.pairs.iter().filter(|pair| !pair.stored).map(|pair| pair.link.ids.left.clone());
+            for (side, work) in plan.nudges.into_iter().chain(new_lefts.map(|id| (Side::Left, Work::Retry(id)))) {
+                suspect(scratch, side, work, &mut batch);
+            }
+        }
+        scratch.store.commit_lazily(batch).await?;
+        if purpose == Purpose::Repair {
+            let mut batch = Batch::default();
+            context.state.enqueue(&mut batch, side, Priority::Bulk, repairs, context.now());
+            context.state.store.commit(batch).await?;
+        }
+    }
+    Ok(count)
+}
+
+/// What a run would do about each of these records now. `context` must be dry.
+pub async fn inspect(context: &Context, side: Side, work: Vec<Work>) -> Result<Vec<(Box<Situation>, Plan)>, Trouble> {
+    let (mut jobs, mut planned) = (work.into_iter().map(Job::of).collect::<Vec<_>>(), Vec::new());
+    while !jobs.is_empty() {
+        let mut cases: Vec<Case> = jobs.drain(..).map(|job| Case::new(job, &context.claims)).collect();
+        let gathered = gather(context, side, &mut cases).await?;
+        let moment = context.moment(&gathered.parents);
+        for (case, found) in cases.into_iter().zip(gathered.found) {
+            match found {
+                Found::Nothing => {}
+                Found::Blocked => jobs.push(case.job),
+                Found::Situation(situation) => {
+                    let plan = decide(&context.mapping, &situation, &moment, &mut context.allowance.lock());
+                    planned.push((situation, plan));
+                }
+            }
+        }
+    }
+    Ok(planned)
+}
+
+struct Unobserved;
+
+impl Observer for Unobserved {}
+
+/// Repairs every `reconcile`, for what no poll can show.
+pub(super) async fn reconcile(context: &Context) -> Result<(), StoreError> {
+    let Some(every) = context.mapping.sync.reconcile else { return std::future::pending().await };
+    let (engine, reconciled) = (&context.engine, context.state.reconciled());
+    // A first load has only just read everything.
+    if reconciled.get(b"").await?.is_none() {
+        reconciled.save(b"", &context.now()).await?;
+    }
+    loop {
+        let due = reconciled.get(b"").await?.unwrap_or_default() + every;
+        tokio::time::sleep(due.since(context.now())).await;
+        engine.until(|| context.signals().is_loaded() && !context.is_paused()).await;
+        let surveyed =
+            async { survey(Context::open(engine, context.index, true).await?, Purpose::Repair, &Unobserved).await };
+        match surveyed.await {
+            Ok(()) => reconciled.save(b"", &context.now()).await?,
+            Err(Trouble::Store(error)) => return Err(error),
+            Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => {
+                tracing::warn!(code = fault.code, "reconcile could not finish, and will run again");
+                tokio::time::sleep(every.min(Duration::from_secs(3600))).await;
+            }
+        }
+    }
+}

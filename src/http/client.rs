@@ -1,0 +1,270 @@
+//! A system's session. However many calls meet a dead token, it is renewed once, and no retry is counted.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::Mutex;
+use url::Url;
+
+use super::throttle::Throttle;
+use super::{Connections, Reply, Secrets, Wire};
+use crate::profile::SystemProfile;
+use crate::record::Millis;
+use crate::retry::{CallBudget, CallPolicy, Cause, Fault, Step};
+
+const DEAD_TOKENS_BEFORE_PAUSE: u32 = 3;
+
+pub struct Session {
+    pub token: SecretString,
+    /// What the paths of calls are appended to.
+    pub base: Url,
+}
+
+/// What differs between vendors.
+#[async_trait]
+pub trait Dialect: Send + Sync {
+    async fn login(&self, wire: &Wire, secrets: &Secrets) -> Result<Session, Fault>;
+
+    /// The fault in a reply that is not a success.
+    fn fault(&self, reply: &Reply) -> Fault;
+
+    fn is_dead_token(&self, reply: &Reply) -> bool {
+        reply.status == 401
+    }
+
+    /// Sees every reply.
+    fn observe(&self, _reply: &Reply) {}
+
+    /// A reason to make no calls but probes.
+    fn objection(&self) -> Option<Fault> {
+        None
+    }
+}
+
+/// Makes a body from the session's token.
+type SignedBody = Box<dyn Fn(&str) -> String + Send + Sync>;
+
+pub struct Call {
+    method: Method,
+    path: String,
+    query: Vec<(&'static str, String)>,
+    headers: Vec<(&'static str, &'static str)>,
+    body: Option<Bytes>,
+    signed_body: Option<SignedBody>,
+    repeatable: bool,
+}
+
+impl Call {
+    pub fn new(method: Method, path: impl Into<String>) -> Self {
+        let (query, headers) = (Vec::new(), Vec::new());
+        Self { method, path: path.into(), query, headers, body: None, signed_body: None, repeatable: true }
+    }
+
+    /// Adds to the path one segment, which may hold any text.
+    pub fn segment(mut self, text: &str) -> Self {
+        self.path.push('/');
+        self.path.extend(url::form_urlencoded::byte_serialize(text.as_bytes()).map(|part| part.replace('+', "%20")));
+        self
+    }
+
+    pub fn query(mut self, name: &'static str, value: impl Into<String>) -> Self {
+        self.query.push((name, value.into()));
+        self
+    }
+
+    pub fn header(mut self, name: &'static str, value: &'static str) -> Self {
+        self.headers.push((name, value));
+        self
+    }
+
+    pub fn json(self, body: impl Into<Bytes>) -> Self {
+        Self { body: Some(body.into()), ..self.header(CONTENT_TYPE.as_str(), "application/json") }
+    }
+
+    pub fn signed_body(self, make: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        Self { signed_body: Some(Box::new(make)), ..self }
+    }
+
+    /// For a read that moves a cursor on the server: sent again, it could skip a page.
+    pub fn unrepeatable(self) -> Self {
+        Self { repeatable: false, ..self }
+    }
+}
+
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    dialect: Arc<dyn Dialect>,
+    wire: Wire,
+    throttle: Throttle,
+    policy: CallPolicy,
+    secrets: Secrets,
+    /// The outcome of the latest login.
+    login: Arc<Mutex<Option<Result<Arc<Session>, Fault>>>>,
+    logins: AtomicU64,
+    calls: AtomicU64,
+}
+
+impl Client {
+    pub fn new(
+        profile: &SystemProfile,
+        policy: CallPolicy,
+        dialect: Arc<dyn Dialect>,
+        secrets: Secrets,
+        connections: Arc<Connections>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            dialect,
+            wire: Wire::new(connections, policy.timeout),
+            throttle: Throttle::new(profile.concurrency, profile.rate_limit),
+            policy,
+            secrets,
+            login: Arc::default(),
+            logins: AtomicU64::new(0),
+            calls: AtomicU64::new(0),
+        }))
+    }
+
+    pub fn policy(&self) -> &CallPolicy {
+        &self.0.policy
+    }
+
+    pub fn server_time(&self) -> Millis {
+        self.0.wire.server_time()
+    }
+
+    pub fn calls_made(&self) -> u64 {
+        self.0.calls.load(Ordering::Relaxed)
+    }
+
+    /// Waits for a login that is under way, whose rotated token must reach the disk.
+    pub async fn finish_login(&self) {
+        drop(self.0.login.lock().await);
+    }
+
+    /// Sends it until `parse` accepts a reply or the call layer gives up.
+    pub async fn read<T>(&self, call: Call, parse: impl Fn(&[u8]) -> Result<T, Fault>) -> Result<T, Fault> {
+        let mut budget = CallBudget::default();
+        loop {
+            let fault = match self.once(&call, false, &parse).await {
+                Ok(parsed) => return Ok(parsed),
+                Err(fault) => fault,
+            };
+            let Step::Again(wait) = self.0.policy.after(&fault, call.repeatable, &mut budget, fastrand::f64()) else {
+                return Err(fault);
+            };
+            tracing::debug!(code = fault.code, ?wait, "reading again");
+            tokio::time::sleep(wait).await;
+        }
+    }
+
+    pub async fn write<T>(&self, call: Call, parse: impl Fn(&[u8]) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.once(&call, true, &parse).await
+    }
+
+    /// One read, which no objection holds back, since its reply may lift the objection.
+    pub async fn probe(&self, call: Call) -> Result<(), Fault> {
+        let reply = self.exchange(&call, false).await.map_err(|fault| self.finish(&call.method, fault))?;
+        serde_json::from_slice::<serde::de::IgnoredAny>(&reply.body)?;
+        self.0.dialect.objection().map_or(Ok(()), Err)
+    }
+
+    /// Readies a fault found inside a reply to be stored and shown.
+    pub fn finish(&self, method: &Method, fault: Fault) -> Fault {
+        self.0.secrets.clean(Fault { method: Some(method.to_string()), ..fault })
+    }
+
+    async fn once<T>(
+        &self,
+        call: &Call,
+        is_write: bool,
+        parse: &impl Fn(&[u8]) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        if let Some(objection) = self.0.dialect.objection() {
+            return Err(objection);
+        }
+        let parsed = self.exchange(call, is_write).await.and_then(|reply| parse(&reply.body));
+        parsed.map_err(|fault| self.finish(&call.method, fault))
+    }
+
+    async fn exchange(&self, call: &Call, is_write: bool) -> Result<Reply, Fault> {
+        let Shared { dialect, throttle, wire, .. } = &*self.0;
+        let mut dead = None;
+        let mut deaths = 0;
+        loop {
+            let session = self.session(dead.take()).await?;
+            let slot = throttle.admit(is_write).await;
+            self.0.calls.fetch_add(1, Ordering::Relaxed);
+            let reply = wire.send(self.request(call, &session)?).await?;
+            drop(slot);
+            tracing::trace!(method = %call.method, path = call.path, status = reply.status, "call");
+            dialect.observe(&reply);
+            if reply.is_success() {
+                wire.note_date(&reply);
+                return Ok(reply);
+            }
+            let fault = dialect.fault(&reply);
+            if fault.cause == Cause::Crowded {
+                throttle.narrow();
+            }
+            if !dialect.is_dead_token(&reply) {
+                return Err(fault);
+            }
+            deaths += 1;
+            if deaths == DEAD_TOKENS_BEFORE_PAUSE {
+                return Err(Fault { cause: Cause::Unavailable, ..fault });
+            }
+            dead = Some(session);
+        }
+    }
+
+    fn request(&self, call: &Call, session: &Session) -> Result<reqwest::RequestBuilder, Fault> {
+        let url = format!("{}{}", session.base.as_str().trim_end_matches('/'), call.path);
+        let mut url = Url::parse(&url).map_err(Fault::malformed)?;
+        if !call.query.is_empty() {
+            // Not every server reads `+` as a space.
+            let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&call.query).finish();
+            url.set_query(Some(&query.replace('+', "%20")));
+        }
+        let token = session.token.expose_secret();
+        let request = self.0.wire.request(call.method.clone(), url)?.bearer_auth(token);
+        let request = call.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        Ok(match (&call.signed_body, &call.body) {
+            (Some(make), _) => request.body(make(token)),
+            (None, Some(body)) => request.body(body.clone()),
+            (None, None) if call.method == Method::POST => request.header("Content-Length", "0"),
+            (None, None) => request,
+        })
+    }
+
+    /// The present session, unless that is the `dead` one. Calls that waited for a login share its outcome.
+    async fn session(&self, dead: Option<Arc<Session>>) -> Result<Arc<Session>, Fault> {
+        let logins = self.0.logins.load(Ordering::SeqCst);
+        let mut login = self.0.login.clone().lock_owned().await;
+        match &*login {
+            Some(Ok(session)) if dead.is_none_or(|dead| !Arc::ptr_eq(&dead, session)) => return Ok(session.clone()),
+            Some(Err(fault)) if self.0.logins.load(Ordering::SeqCst) != logins => return Err(fault.clone()),
+            _ => {}
+        }
+        let shared = self.0.clone();
+        // Its own task: a login that was dropped half way could lose a rotated refresh token.
+        let task = tokio::spawn(async move {
+            let outcome = shared.dialect.login(&shared.wire, &shared.secrets).await;
+            let outcome = outcome.inspect(|session| shared.secrets.remember(session.token.expose_secret()));
+            // Whatever became of the login, the call that needed it was never sent.
+            let outcome = outcome.map(Arc::new).map_err(|fault| match fault.cause {
+                Cause::Unavailable => fault,
+                _ => Fault { cause: Cause::NotSent, status: None, ..fault },
+            });
+            shared.logins.fetch_add(1, Ordering::SeqCst);
+            login.insert(outcome).clone()
+        });
+        task.await.unwrap_or_else(|error| Err(Fault::new(Cause::NotSent, "LOGIN_FAILED", error.to_string())))
+    }
+}

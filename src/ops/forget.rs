@@ -1,0 +1,100 @@
+//! Erases one person's values from the state. The link stays, holding ids and fingerprints only:
+//! without it, a deleted record could be created again.
+
+use serde::{Deserialize, Serialize};
+
+use super::{OpError, Operation, Progress, Tenants};
+use crate::plan::Work;
+use crate::record::{Id, Side, Sides};
+use crate::store::{Batch, StoreError, SyncState};
+
+const ERASED: &str = "(erased)";
+
+#[derive(Serialize, Deserialize)]
+pub struct Forget {
+    pub tenant: Option<String>,
+    pub sync: String,
+    pub id: String,
+}
+
+impl Operation for Forget {
+    const NAME: &str = "forget";
+    const READS_ONLY: bool = false;
+    /// How many conflicts, failures and queued changes held values.
+    type Output = usize;
+
+    async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<usize, OpError> {
+        let (tenant, index) = tenants.one_sync(self.tenant.as_deref(), &self.sync)?;
+        let state = tenant.store.sync(&tenant.profile.syncs[index].name);
+        let erasure = async {
+            let (mut ids, _) = tenant.records_named(index, &self.id).await?;
+            // The other records on its entity are the same person.
+            if let [right] = &ids.right[..] {
+                ids.left.extend(
+                    state
+                        .links_of(Side::Right, std::slice::from_ref(right))
+                        .await?
+                        .concat()
+                        .into_iter()
+                        .map(|it| it.ids.left),
+                );
+                ids.left.sort();
+                ids.left.dedup();
+            }
+            let mut batch = Batch::default();
+            let mut erased = erase_history(&state, &ids, &mut batch).await?;
+            for side in Side::BOTH {
+                erased += erase_work(&state, side, &ids[side], &mut batch).await?;
+            }
+            tenant.store.commit(batch).await?;
+            // Even with nothing left to erase: a change that has been applied was once in the queue.
+            tenant.store.scrub().await?;
+            Ok(erased)
+        };
+        tenant.exclusively(erasure).await
+    }
+}
+
+async fn erase_history(state: &SyncState, ids: &Sides<Vec<Id>>, batch: &mut Batch) -> Result<usize, StoreError> {
+    let mut erased = 0;
+    let mut conflicts = state.conflicts().pages(b"", 1000);
+    while let Some(rows) = conflicts.next().await? {
+        for (name, _) in
+            rows.iter().filter(|(_, row)| Side::BOTH.iter().any(|&side| ids[side].contains(&row.ids[side])))
+        {
+            state.conflicts().delete(batch, name);
+            erased += 1;
+        }
+    }
+    let mut closed = state.store.closed_failures().pages(b"", 1000);
+    while let Some(rows) = closed.next().await? {
+        for (name, _) in rows.iter().filter(|(_, it)| it.sync == state.name && ids[it.source].contains(&it.record)) {
+            state.store.closed_failures().delete(batch, name);
+            erased += 1;
+        }
+    }
+    Ok(erased)
+}
+
+/// What is still to be done stays to be done, but will be read afresh.
+async fn erase_work(state: &SyncState, side: Side, ids: &[Id], batch: &mut Batch) -> Result<usize, StoreError> {
+    let mut erased = 0;
+    for mut ticket in state.tickets(side).get_many(ids).await?.into_iter().flatten() {
+        ticket.fault.message = ERASED.into();
+        for entry in &mut ticket.history {
+            (entry.message, entry.attempts) = (ERASED.into(), Vec::new());
+        }
+        state.tickets(side).put(batch, &ticket.record, &ticket);
+        erased += 1;
+    }
+    let holds_values = |work: &Work| matches!(work, Work::Seen(record) if ids.contains(&record.id));
+    let mut queue = state.queue(side).pages(b"", 16);
+    while let Some(rows) = queue.next().await? {
+        for (name, mut row) in rows.into_iter().filter(|(_, row)| row.iter().any(holds_values)) {
+            row.iter_mut().filter(|work| holds_values(work)).for_each(|work| *work = Work::Check(work.id().clone()));
+            state.queue(side).put(batch, name, &row);
+            erased += 1;
+        }
+    }
+    Ok(erased)
+}

@@ -1,0 +1,238 @@
+//! One record's transaction: a create, or an update of each record linked to it.
+
+use std::time::Duration;
+
+use super::link::Bounce;
+use super::mapping::Snag;
+use super::merge::Change;
+use super::triage::key_holder;
+use super::*;
+use crate::record::{Id, Operation, Print, Record, Side, Sides, Value, Write};
+use crate::retry::{Fault, code};
+
+const UNDONE_BEFORE_LOOP: u8 = 10;
+/// A change this soon after our write, back to what it replaced, undoes it.
+const STRAIGHT_BACK: Duration = Duration::from_secs(3600);
+
+pub fn decide(mapping: &Mapping, situation: &Situation, moment: &Moment, allowance: &mut Allowance) -> Plan {
+    let mut planner = Planner { mapping, situation, moment, allowance, plan: Plan::default() };
+    if let Some(winner) = &situation.winner {
+        planner.merged(winner);
+    } else if situation.pairs.is_empty() {
+        planner.unlinked();
+    } else {
+        planner.linked();
+    }
+    planner.plan.nudges.extend(situation.contested.iter().map(|id| (Side::Right, Work::Retry(id.clone()))));
+    planner.plan
+}
+
+pub(super) struct Planner<'a> {
+    pub mapping: &'a Mapping,
+    pub situation: &'a Situation,
+    pub moment: &'a Moment<'a>,
+    allowance: &'a mut Allowance,
+    pub plan: Plan,
+}
+
+impl Planner<'_> {
+    pub fn hold(&mut self, code: &str, message: impl Into<String>) {
+        self.plan.faults.push(Fault::local(code, message));
+    }
+
+    pub fn wait_for_link(&mut self, side: Side, id: &Id) {
+        self.plan.waits.push(Parent { sync: self.moment.sync, side, id: id.clone() });
+    }
+
+    /// Counts it against `max_destructive` in `step`, or parks it.
+    pub fn may_destroy(&mut self, what: Destruction, plural: &str, step: &mut Step) -> bool {
+        let most = self.mapping.sync.max_destructive;
+        if self.situation.approves(code::MASS_CHANGE) {
+            return true;
+        }
+        let allowed = self.allowance.take(what, most, self.moment.now);
+        if allowed {
+            step.destroys.push(what);
+        } else {
+            self.hold(code::MASS_CHANGE, format!("more than {most} {plural} in an hour; a replay approves this one"));
+        }
+        allowed
+    }
+
+    fn unlinked(&mut self) {
+        let Situation { side, source, doubts, ambiguous, contested, .. } = self.situation;
+        let buried = source.keys.is_empty() && !source.ended_keys.is_empty();
+        if !source.is_live() || buried || !self.mapping.in_scope(*side, source) {
+            return;
+        }
+        let asked = self.situation.answer.as_ref().is_some_and(|answer| answer.create);
+        let keyless = !self.mapping.sync.sides[side.other()].stores_key();
+        if !contested.is_empty() {
+            self.wait_for_link(*side, &source.id);
+        } else if !ambiguous.is_empty() && !asked {
+            let message = format!("it shares a match key with {}, and no one pair stands out", ambiguous.join(", "));
+            self.hold(code::AMBIGUOUS_MATCH, message);
+        } else if keyless && !doubts.is_empty() && !self.situation.approves(code::OUTCOME_UNKNOWN) {
+            let message = "a create got no clear answer, and with no link field it cannot be looked up; \
+                           if the record is not there, a replay creates it";
+            self.hold(code::OUTCOME_UNKNOWN, message);
+        } else if asked || self.mapping.sync.create.leaves(*side) {
+            self.create(None);
+        }
+    }
+
+    /// `replaced` is the link to a deleted counterpart, which the new one takes over from.
+    pub fn create(&mut self, replaced: Option<&Pair>) {
+        let Situation { side, source, in_cycle, .. } = self.situation;
+        let target = side.other();
+        let mut write = Write::new(Operation::Create, Id::default(), source.id.clone());
+        let mut step = Step::default();
+        for field in &self.mapping.fields {
+            let mut prints = Sides::from(*side, field.print(*side, source), field.print_of(target, &Value::Null));
+            let column = field.spec.ends[target].column().filter(|_| field.spec.direction.leaves(*side));
+            if prints[*side] == Print::UNKNOWN {
+                continue;
+            }
+            match column.map(|column| (column, field.translate(*side, source, self.moment.parents))) {
+                Some((column, Ok(value))) if !value.is_blank() && field.columns[target].creatable => {
+                    prints[target] = field.print_of(target, &value);
+                    write.values.push((column, value));
+                }
+                Some((_, Ok(value))) if !value.is_blank() => {
+                    prints[*side] = Print::OWED;
+                    step.unfinished = true;
+                }
+                Some((_, Err(Snag::Waits(parent)))) => {
+                    prints[*side] = Print::OWED;
+                    self.plan.waits.push(parent);
+                }
+                Some((_, Err(Snag::Refused(fault)))) => self.plan.faults.push(fault),
+                _ => {}
+            }
+            step.sent.push(Sent { slot: field.slot, prints });
+        }
+        if !self.plan.faults.is_empty() || !(self.plan.waits.is_empty() || *in_cycle) {
+            return;
+        }
+        let mut link = Link::new(*side, source.id.clone(), Id::default());
+        link.confirm(&step.sent);
+        link.doubt_creates(self.situation.doubts.iter().filter(|doubt| doubt.until > self.moment.now).cloned());
+        write.store_key = self.mapping.writes_key(target);
+        link.keyed[target] = write.store_key;
+        step.before = replaced.filter(|pair| pair.stored).map(|pair| pair.link.clone());
+        step.write = Some((write, link));
+        self.plan.steps.push(step);
+    }
+
+    fn linked(&mut self) {
+        let Situation { side, source, pairs, .. } = self.situation;
+        let mut live = Vec::new();
+        for pair in pairs {
+            let mut link = pair.link.clone();
+            if let Some(target) = &pair.target {
+                if self.ended(pair, target) {
+                    continue;
+                }
+                let records = Sides::from(*side, source, target);
+                link.gone = Sides::default();
+                link.outside = Sides::from_fn(|side| !self.mapping.in_scope(side, records[side]));
+                link.keyed = Sides::from_fn(|side| records[side].keys.contains(&records[side.other()].id));
+            }
+            live.push((pair, link));
+        }
+        let key_holder = key_holder(self.mapping, side.other(), live.iter().map(|(_, link)| link));
+        for (index, (pair, link)) in live.into_iter().enumerate() {
+            self.update(pair, link, key_holder == Some(index));
+        }
+    }
+
+    fn update(&mut self, pair: &Pair, mut link: Link, store_key: bool) {
+        let (side, other) = (self.situation.side, self.situation.side.other());
+        let mut step = pair.step(Link::default());
+        let mut changes = Vec::new();
+        if let Some(target) = &pair.target {
+            let mut occupied = false;
+            if link.outside == Sides::default() {
+                let records = Sides::from(side, &self.situation.source, target);
+                let keep = self.situation.answer.as_ref().and_then(|answer| answer.keep);
+                let mut merge = compare(self.mapping, &mut link, records, keep, self.moment);
+                occupied = merge.occupies(other);
+                if side == Side::Left && !merge.disputed.is_empty() {
+                    self.hold(code::CONFLICT, format!("the two sides disagree on {}", merge.disputed.join(", ")));
+                }
+                self.plan.faults.append(&mut merge.held[side]);
+                self.plan.waits.append(&mut merge.waits[side]);
+                changes = std::mem::take(&mut merge.changes[side]);
+                step.conflicts = merge.conflicts;
+                self.plan.differing.extend(merge.differing.into_iter().map(String::from));
+            }
+            self.nudge_target(pair, target, &link, occupied, step.conflicts.iter().any(|each| each.winner == other));
+        }
+
+        let mut write = Write::new(Operation::Update, link.ids[other].clone(), link.ids[side].clone());
+        write.store_key = store_key;
+        write.original = pair.target.as_ref().and_then(|target| target.original.clone());
+        let mut after = link.clone();
+        after.keyed[other] |= store_key;
+        after.bounces.retain(|bounce| self.moment.now.since(bounce.at) < STRAIGHT_BACK);
+        for change in changes {
+            let column = change.field.spec.ends[other].column();
+            if let Some(column) = column.filter(|_| self.may_change(&change, &mut after, &mut step)) {
+                write.values.push((column, change.value));
+                step.sent.push(change.sent);
+            }
+        }
+        after.confirm(&step.sent);
+        step.link = Some(link);
+        step.write = (store_key || !write.values.is_empty()).then_some((write, after));
+        self.plan.steps.push(step);
+    }
+
+    fn nudge_target(&mut self, pair: &Pair, target: &Record, link: &Link, occupied: bool, has_won: bool) {
+        let side = self.situation.side;
+        let newly_linked = !pair.stored;
+        let work = if has_won || (pair.target_has_ticket && (newly_linked || !occupied)) {
+            // What its ticket is about has been overtaken.
+            Work::Retry(target.id.clone())
+        } else if occupied {
+            Work::Check(target.id.clone())
+        } else if key_holder(self.mapping, side, [link].into_iter()).is_some()
+            && (newly_linked || pair.link.keyed[side])
+        {
+            Work::Seen(Record { original: None, ..target.clone() })
+        } else {
+            return;
+        };
+        self.plan.nudges.push((side.other(), work));
+    }
+
+    /// The guards against loops and mass clears.
+    fn may_change(&mut self, change: &Change, after: &mut Link, step: &mut Step) -> bool {
+        let (side, field) = (self.situation.side, change.field);
+        let earlier = after.bounces.iter().position(|bounce| bounce.slot == field.slot);
+        let undoes = |bounce: &Bounce| bounce.target == side && bounce.replaced == change.sent.prints[side];
+        let mut undone = Sides::default();
+        if let Some(bounce) = earlier.map(|index| after.bounces[index]).filter(undoes)
+            && !self.situation.approves(code::LOOP)
+        {
+            undone = bounce.undone;
+            undone[side] += 1;
+        }
+        if undone[side] >= UNDONE_BEFORE_LOOP {
+            let name = &field.columns[side].name;
+            self.hold(
+                code::LOOP,
+                format!("{name} was changed straight back after {UNDONE_BEFORE_LOOP} writes in a row"),
+            );
+            return false;
+        }
+        let clears = format_args!("clears of {}", field.columns[side.other()].name);
+        if change.value.is_blank() && !self.may_destroy(Destruction::Clear(field.slot), &clears.to_string(), step) {
+            return false;
+        }
+        after.bounces.retain(|bounce| bounce.slot != field.slot);
+        let (target, at) = (side.other(), self.moment.now);
+        after.bounces.push(Bounce { slot: field.slot, target, replaced: change.replaces, at, undone });
+        true
+    }
+}

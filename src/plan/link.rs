@@ -1,0 +1,164 @@
+//! What is remembered about a pair of records. A base moves only when both sides are known to hold it.
+
+use serde::{Deserialize, Serialize};
+
+use crate::record::{Id, Millis, Print, Side, Sides};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Link {
+    pub ids: Sides<Id>,
+    /// By slot: each side's print when the two last agreed.
+    pub base: Vec<Base>,
+    /// Whether each side's record holds the other's id.
+    pub keyed: Sides<bool>,
+    pub gone: Sides<Gone>,
+    /// Whether each side's record is outside its `only`.
+    pub outside: Sides<bool>,
+    /// The right record that it was linked to before a merge that the left side has yet to follow.
+    pub merged_from: Option<Id>,
+    pub unconfirmed: Vec<Unconfirmed>,
+    pub bounces: Vec<Bounce>,
+}
+
+/// A link with a gone side is a tombstone: it is what keeps the survivor from being created again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Gone {
+    #[default]
+    No,
+    /// Its removal is agreed, and may or may not have happened.
+    Owed,
+    Yes,
+}
+
+/// Most fields are blank or print alike on both sides, and this keeps their rows small.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Base {
+    #[default]
+    Unknown,
+    Blank,
+    Alike([u8; 8]),
+    Apart([u8; 8], [u8; 8]),
+}
+
+/// A field in a write, with the base that holds once it lands.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub slot: usize,
+    #[serde(with = "as_base")]
+    pub prints: Sides<Print>,
+}
+
+/// A write of ours that may have landed, or may yet. If its value shows up, that is no edit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unconfirmed {
+    pub target: Side,
+    pub fields: Vec<Sent>,
+    /// A direct read after this settles it either way.
+    pub until: Millis,
+}
+
+/// Our latest write of a field, kept to notice a system that undoes it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounce {
+    pub slot: usize,
+    pub target: Side,
+    pub replaced: Print,
+    pub at: Millis,
+    /// How many of our writes in a row each side has undone.
+    pub undone: Sides<u8>,
+}
+
+impl From<Sides<Print>> for Base {
+    fn from(prints: Sides<Print>) -> Self {
+        match (prints.left, prints.right) {
+            (Print::UNKNOWN, Print::UNKNOWN) => Base::Unknown,
+            (Print::BLANK, Print::BLANK) => Base::Blank,
+            (left, right) if left == right => Base::Alike(left.0.to_le_bytes()),
+            (left, right) => Base::Apart(left.0.to_le_bytes(), right.0.to_le_bytes()),
+        }
+    }
+}
+
+impl From<Base> for Sides<Print> {
+    fn from(base: Base) -> Self {
+        let print = |bytes| Print(u64::from_le_bytes(bytes));
+        match base {
+            Base::Unknown => Sides::from_fn(|_| Print::UNKNOWN),
+            Base::Blank => Sides::from_fn(|_| Print::BLANK),
+            Base::Alike(both) => Sides::from_fn(|_| print(both)),
+            Base::Apart(left, right) => Sides { left: print(left), right: print(right) },
+        }
+    }
+}
+
+mod as_base {
+    use super::*;
+
+    pub fn serialize<S: serde::Serializer>(prints: &Sides<Print>, output: S) -> Result<S::Ok, S::Error> {
+        Base::from(*prints).serialize(output)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Sides<Print>, D::Error> {
+        Base::deserialize(input).map(Into::into)
+    }
+}
+
+impl Link {
+    pub fn new(side: Side, own: Id, other: Id) -> Self {
+        Self { ids: Sides::from(side, own, other), ..Self::default() }
+    }
+
+    /// The link of a record that one of our doubtful creates turns out to have made.
+    pub fn born_of(mut self, attempts: &[Unconfirmed]) -> Self {
+        let mut attempts = attempts.to_vec();
+        if !attempts.is_empty() {
+            self.confirm(&attempts.remove(0).fields);
+        }
+        self.doubt_creates(attempts);
+        self
+    }
+
+    /// A create sends no blanks, so a blank that shows up later is somebody's edit.
+    pub fn doubt_creates(&mut self, attempts: impl IntoIterator<Item = Unconfirmed>) {
+        for mut attempt in attempts {
+            attempt.fields.retain(|sent| sent.prints[attempt.target] != Print::BLANK);
+            self.unconfirmed.push(attempt);
+        }
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.gone == Sides::default()
+    }
+
+    pub fn base(&self, slot: usize) -> Sides<Print> {
+        self.base.get(slot).copied().unwrap_or_default().into()
+    }
+
+    pub fn set_base(&mut self, slot: usize, prints: Sides<Print>) {
+        if self.base.len() <= slot {
+            self.base.resize(slot + 1, Base::Unknown);
+        }
+        self.base[slot] = prints.into();
+    }
+
+    pub fn confirm(&mut self, fields: &[Sent]) {
+        for sent in fields {
+            self.set_base(sent.slot, sent.prints);
+        }
+    }
+
+    pub fn doubts(&self, side: Side, slot: usize) -> bool {
+        self.unconfirmed.iter().any(|write| write.target == side && write.fields.iter().any(|sent| sent.slot == slot))
+    }
+
+    /// If a field now shows the value of an unconfirmed write, that write has landed and its base holds.
+    pub fn recognise(&mut self, slot: usize, seen: Sides<Print>) {
+        let base = self.base(slot);
+        let landed = self.unconfirmed.iter_mut().rev().find_map(|write| {
+            let side = write.target;
+            let shows = |sent: &Sent| sent.slot == slot && sent.prints[side] == seen[side] && seen[side] != base[side];
+            write.fields.iter().position(shows).map(|index| write.fields.remove(index))
+        });
+        self.confirm(landed.as_slice());
+    }
+}

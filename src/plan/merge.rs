@@ -1,0 +1,157 @@
+//! The three-way merge of one linked pair, field by field and in both directions.
+
+use serde::{Deserialize, Serialize};
+
+use super::mapping::Snag;
+use super::{Field, Link, Mapping, Moment, Parent, Sent};
+use crate::profile::ConflictPolicy;
+use crate::record::{Millis, Print, Record, Side, Sides, Value};
+use crate::retry::{Fault, code};
+
+#[derive(Debug, Default)]
+pub struct Merge<'a> {
+    /// By the side that they come from.
+    pub changes: Sides<Vec<Change<'a>>>,
+    /// Changes that cannot cross, by the side that they come from.
+    pub held: Sides<Vec<Fault>>,
+    pub waits: Sides<Vec<Parent>>,
+    /// Fields on which only a person may choose.
+    pub disputed: Vec<&'a str>,
+    pub conflicts: Vec<Conflict>,
+    /// Every field on which the two differ, whether or not anything follows from it.
+    pub differing: Vec<&'a str>,
+}
+
+#[derive(Debug)]
+pub struct Change<'a> {
+    pub field: &'a Field,
+    pub value: Value,
+    pub sent: Sent,
+    /// The print of the value that it replaces.
+    pub replaces: Print,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Conflict {
+    pub field: String,
+    pub winner: Side,
+    pub kept: Value,
+    pub lost: Value,
+    pub at: Millis,
+}
+
+impl Merge<'_> {
+    /// Whether this side's transaction has anything to do. Disputes belong to the left record.
+    pub fn occupies(&self, source: Side) -> bool {
+        !(self.changes[source].is_empty() && self.held[source].is_empty() && self.waits[source].is_empty())
+            || (source == Side::Left && !self.disputed.is_empty())
+    }
+}
+
+/// Moves the link's bases where the two sides agree, or a conflict is settled. `keep` answers disputes.
+pub fn compare<'a>(
+    mapping: &'a Mapping,
+    link: &mut Link,
+    records: Sides<&Record>,
+    keep: Option<Side>,
+    moment: &Moment,
+) -> Merge<'a> {
+    let mut merge = Merge::default();
+    for field in mapping.fields.iter().filter(|field| !field.spec.on_create_only) {
+        let seen = Sides::from_fn(|side| field.print(side, records[side]));
+        if seen.left == Print::UNKNOWN || seen.right == Print::UNKNOWN {
+            continue;
+        }
+        link.recognise(field.slot, seen);
+        if link.base(field.slot) != seen {
+            Rivals { mapping, field, records, seen, moment }.settle(link, keep, &mut merge);
+        }
+    }
+    link.unconfirmed.retain(|write| write.until > moment.now && !write.fields.is_empty());
+    merge
+}
+
+/// One field, of which at least one side is not as the base has it.
+struct Rivals<'a, 'r> {
+    mapping: &'a Mapping,
+    field: &'a Field,
+    records: Sides<&'r Record>,
+    seen: Sides<Print>,
+    moment: &'r Moment<'r>,
+}
+
+impl<'a> Rivals<'a, '_> {
+    fn settle(&self, link: &mut Link, keep: Option<Side>, merge: &mut Merge<'a>) {
+        let (field, seen, base) = (self.field, self.seen, link.base(self.field.slot));
+        if Side::BOTH.into_iter().any(|source| self.agrees_from(source)) {
+            return link.set_base(field.slot, seen);
+        }
+        merge.differing.push(&field.name);
+        let first = base == Sides::default();
+        // With no common past, whoever has a value has "changed" it, so a blank never replaces one.
+        let edited = Sides::from_fn(|side| if first { !self.value(side).is_blank() } else { seen[side] != base[side] });
+        let source = match Side::BOTH.map(|side| edited[side] && field.follows(side)) {
+            [true, false] => Side::Left,
+            [false, true] => Side::Right,
+            [false, false] if first => return link.set_base(field.slot, seen),
+            [false, false] => return,
+            [true, true] => {
+                let policy = if first { self.mapping.sync.first_conflict } else { field.spec.conflict };
+                let Some(winner) = self.winner(policy).or(keep) else { return merge.disputed.push(&field.name) };
+                winner
+            }
+        };
+        let target = source.other();
+        if edited[target] && field.spec.ends[source].column().is_some() {
+            // Settled once and for all: later stamps, ours among them, cannot turn it round.
+            link.set_base(field.slot, Sides::from(source, Print::OWED, seen[target]));
+            let (kept, lost) = (self.value(source), self.value(target));
+            merge.conflicts.push(Conflict {
+                field: field.name.clone(),
+                winner: source,
+                kept,
+                lost,
+                at: self.moment.now,
+            });
+        }
+        self.carry(source, merge);
+    }
+
+    fn carry(&self, source: Side, merge: &mut Merge<'a>) {
+        let (field, target) = (self.field, source.other());
+        if !field.columns[target].updatable {
+            let message = format!("{} can be set only when its record is created", field.columns[target].name);
+            return merge.held[source].push(Fault::local(code::CREATE_ONLY_FIELD, message));
+        }
+        match field.translate(source, self.records[source], self.moment.parents) {
+            Ok(value) => {
+                let prints = Sides::from(source, self.seen[source], field.print_of(target, &value));
+                let sent = Sent { slot: field.slot, prints };
+                merge.changes[source].push(Change { field, value, sent, replaces: self.seen[target] });
+            }
+            Err(Snag::Refused(fault)) => merge.held[source].push(fault),
+            Err(Snag::Waits(parent)) => merge.waits[source].push(parent),
+        }
+    }
+
+    /// Either way round will do: what one side stores of the other's value is no difference.
+    fn agrees_from(&self, source: Side) -> bool {
+        let (field, target) = (self.field, source.other());
+        field.spec.ends[target].column().is_some()
+            && (field.translate(source, self.records[source], self.moment.parents))
+                .is_ok_and(|value| field.print_of(target, &value) == self.seen[target])
+    }
+
+    fn winner(&self, policy: ConflictPolicy) -> Option<Side> {
+        let left_is_later = self.records.left.stamp.0.saturating_sub(self.moment.skew) > self.records.right.stamp.0;
+        match policy {
+            ConflictPolicy::Latest => Some(if left_is_later { Side::Left } else { Side::Right }),
+            ConflictPolicy::Keep(side) => Some(side),
+            ConflictPolicy::Ask => None,
+        }
+    }
+
+    fn value(&self, side: Side) -> Value {
+        self.field.value(side, self.records[side]).unwrap_or(Value::Compound)
+    }
+}

@@ -1,0 +1,21 @@
+//! The planner: pure functions from what was stored and what was read to what should be written.
+//! Polls, retries, replays, `verify` and `plan` all go through [`decide`].
+
+mod allowance;
+mod decide;
+mod ending;
+mod link;
+mod mapping;
+mod merge;
+mod pairing;
+mod situation;
+mod triage;
+
+pub use allowance::{Allowance, Destruction};
+pub use decide::decide;
+pub use link::{Base, Gone, Link, Sent, Unconfirmed};
+pub use mapping::{Field, Mapping, Parent, Parents};
+pub use merge::{Conflict, compare};
+pub use pairing::{Candidate, Clue, Pairing, choose};
+pub use situation::{Moment, Pair, Plan, Situation, Step, Winner, Work};
+pub use triage::{Need, triage};

@@ -1,0 +1,154 @@
+//! Errors that give the file, the line and the key. They never quote the line, which may hold a secret.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use figment::error::{Actual, Kind};
+use toml::de::{DeTable, DeValue};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ProfileError(String);
+
+impl ProfileError {
+    pub(super) fn about(path: &Path, what: impl Display) -> Self {
+        Self(format!("{}: {what}", path.display()))
+    }
+}
+
+pub(super) struct Source {
+    pub path: PathBuf,
+    pub text: String,
+}
+
+impl Source {
+    /// Checks the syntax, for which figment would give a message that quotes the line.
+    pub fn new(path: &Path, text: String) -> Result<Self, ProfileError> {
+        let source = Self { path: path.into(), text };
+        let Err(error) = DeTable::parse(&source.text).map(drop) else { return Ok(source) };
+        Err(source.error_at(error.span().map_or(0, |span| span.start), error.message()))
+    }
+
+    fn error_at(&self, offset: usize, what: impl Display) -> ProfileError {
+        let line = 1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count();
+        ProfileError(format!("{}:{line}: {what}", self.path.display()))
+    }
+
+    /// Where the key is, or else the nearest table around it that exists.
+    fn offset_of(&self, keys: &[String]) -> usize {
+        let Ok(root) = DeTable::parse(&self.text) else { return 0 };
+        let root = DeValue::Table(root.into_inner());
+        let (mut value, mut offset) = (&root, 0);
+        for key in keys {
+            let inner = match value {
+                DeValue::Table(table) => {
+                    table.iter().find(|(name, _)| name.get_ref() == key).map(|(name, inner)| (name.span(), inner))
+                }
+                _ => key.parse::<usize>().ok().and_then(|index| value.get(index)).map(|inner| (inner.span(), inner)),
+            };
+            let Some((span, inner)) = inner else { break };
+            (value, offset) = (inner.get_ref(), span.start);
+        }
+        offset
+    }
+}
+
+/// A key in a profile.
+#[derive(Clone)]
+pub(super) struct Place {
+    source: Arc<Source>,
+    keys: Vec<String>,
+}
+
+impl Place {
+    pub fn root(source: Arc<Source>) -> Self {
+        Self { source, keys: Vec::new() }
+    }
+
+    pub fn at(&self, key: impl ToString) -> Self {
+        Self { source: self.source.clone(), keys: [&self.keys[..], &[key.to_string()]].concat() }
+    }
+
+    pub fn file(&self) -> &Path {
+        &self.source.path
+    }
+
+    pub fn error(&self, what: impl Display) -> ProfileError {
+        let offset = self.source.offset_of(&self.keys);
+        if self.keys.is_empty() {
+            return self.source.error_at(offset, what);
+        }
+        self.source.error_at(offset, format_args!("{self}: {what}"))
+    }
+
+    pub fn required<T>(&self, key: &str, value: Option<T>) -> Result<T, ProfileError> {
+        value.ok_or_else(|| self.error(format_args!("the key `{key}` is missing")))
+    }
+
+    /// Refuses the first of `keys` that is given, since they do not apply to `what`.
+    pub fn refuse(&self, keys: &[(&str, bool)], what: &str) -> Result<(), ProfileError> {
+        match keys.iter().find(|(_, given)| *given) {
+            Some((key, _)) => Err(self.at(key).error(format_args!("this key does not apply to {what}"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn explain(&self, error: figment::Error) -> ProfileError {
+        let place = error.path.iter().fold(self.clone(), |place, key| place.at(key));
+        match error.kind {
+            Kind::UnknownField(name, known) => place.error(format_args!("unknown key{}", nearest(&name, known))),
+            Kind::MissingField(name) => place.error(format_args!("the key `{name}` is missing")),
+            Kind::InvalidType(found, wanted) | Kind::InvalidValue(found, wanted) => {
+                place.error(format_args!("expected {}, found {}", in_plain_words(&wanted), describe(&found)))
+            }
+            Kind::Message(message) if message.starts_with("TOML parse error") => {
+                place.error(format_args!("{} (profiles are TOML 1.0)", message.lines().next().unwrap_or_default()))
+            }
+            other => place.error(other),
+        }
+    }
+}
+
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.keys.join("."))
+    }
+}
+
+impl fmt::Debug for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+fn in_plain_words(wanted: &str) -> &str {
+    match wanted {
+        "u32" | "u16" => "a whole number, 0 or more",
+        "a nonzero u32" | "a nonzero u16" => "a whole number, 1 or more",
+        "a sequence" => "a list",
+        "a map" => "a table",
+        other => other,
+    }
+}
+
+fn describe(found: &Actual) -> String {
+    match found {
+        Actual::Str(_) | Actual::Char(_) => "a string".into(),
+        Actual::Seq => "a list".into(),
+        Actual::Map => "a table".into(),
+        Actual::Signed(number) => number.to_string(),
+        other => other.to_string(),
+    }
+}
+
+/// A suffix for a message, which offers the closest of `known`.
+pub fn nearest(given: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let given = given.to_lowercase();
+    let scored = known.into_iter().map(|name| (strsim::jaro_winkler(&given, &name.as_ref().to_lowercase()), name));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        Some((score, name)) if score > 0.7 => format!("; did you mean `{}`?", name.as_ref()),
+        Some((_, name)) => format!("; the nearest is `{}`", name.as_ref()),
+        None => String::new(),
+    }
+}

@@ -1,0 +1,101 @@
+//! Secrets and URLs, given in place or by reference. They are looked up only by commands that call a system.
+
+use std::path::PathBuf;
+
+use figment::value::Value;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use url::{Host, Url};
+
+use super::diagnose::Place;
+use super::{ProfileError, nearest};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Value")]
+pub(super) enum RawReference {
+    Literal(SecretString),
+    Env(String),
+    File(PathBuf),
+}
+
+impl TryFrom<Value> for RawReference {
+    type Error = String;
+
+    fn try_from(value: Value) -> Result<Self, String> {
+        let entries: Vec<_> = value.as_dict().into_iter().flatten().map(|(k, v)| (k.as_str(), v.as_str())).collect();
+        match (value.as_str(), &entries[..]) {
+            (Some(text), _) => Ok(Self::Literal(text.into())),
+            (_, [("env", Some(name))]) => Ok(Self::Env((*name).into())),
+            (_, [("file", Some(path))]) => Ok(Self::File(path.into())),
+            (_, [(key, Some(_))]) => Err(format!("unknown key `{key}`{}", nearest(key, ["env", "file"]))),
+            _ => Err(r#"expected a string, { env = "NAME" } or { file = "PATH" }"#.into()),
+        }
+    }
+}
+
+impl RawReference {
+    pub fn at(self, place: Place) -> Reference {
+        Reference { raw: self, place }
+    }
+
+    /// A URL given in place is checked now, and one given by reference when it is looked up.
+    pub fn url_at(self, place: Place) -> Result<Reference, ProfileError> {
+        let reference = self.at(place);
+        if matches!(reference.raw, Self::Literal(_)) {
+            reference.url()?;
+        }
+        Ok(reference)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reference {
+    raw: RawReference,
+    place: Place,
+}
+
+impl Reference {
+    pub fn secret(&self) -> Result<SecretString, ProfileError> {
+        let text = match &self.raw {
+            RawReference::Literal(text) => Ok(text.expose_secret().to_owned()),
+            RawReference::Env(name) => {
+                std::env::var(name).map_err(|_| self.error(format!("the environment variable {name} is not set")))
+            }
+            RawReference::File(path) => {
+                let beside = self.place.file().with_file_name("").join(path);
+                let path = if beside.exists() { &beside } else { path };
+                std::fs::read_to_string(path).map_err(|error| self.error(format!("{}: {error}", path.display())))
+            }
+        }?;
+        match text.trim_start_matches('\u{feff}').trim() {
+            "" => Err(self.error("the value is empty")),
+            trimmed => Ok(trimmed.into()),
+        }
+    }
+
+    pub fn url(&self) -> Result<Url, ProfileError> {
+        checked_url(self.secret()?.expose_secret()).map_err(|why| self.error(why))
+    }
+
+    pub fn error(&self, what: impl std::fmt::Display) -> ProfileError {
+        self.place.error(what)
+    }
+}
+
+/// A URL that credentials may be sent to.
+pub fn checked_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text).map_err(|error| format!("expected a URL that starts with https:// ({error})"))?;
+    let loopback = match url.host() {
+        Some(Host::Domain(name)) => name == "localhost",
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    match url.scheme() {
+        _ if !url.username().is_empty() || url.password().is_some() => Err("credentials go in `auth`".into()),
+        "https" => Ok(url),
+        "http" if loopback => Ok(url),
+        "http" => Err("plain http is accepted for loopback only; use https".into()),
+        _ => Err("expected a URL that starts with https://".into()),
+    }
+}

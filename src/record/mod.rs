@@ -1,0 +1,115 @@
+//! Records as Tandem sees them, whichever system they came from.
+
+mod kind;
+mod side;
+mod time;
+mod value;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use kind::{Kind, case_safe_id, plain_decimal};
+pub use side::{Direction, Side, Sides};
+pub use time::{Clock, Millis};
+pub use value::{Print, Text, Value};
+
+/// A record's id in its own system.
+pub type Id = Text;
+
+/// One observation of one record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    pub id: Id,
+    /// When it last changed, by its own system's clock.
+    pub stamp: Millis,
+    pub presence: Presence,
+    /// One for each column that the sync reads from this side.
+    pub values: Vec<Value>,
+    /// Ids of the other side that this record holds, in a link field or as crosswalks.
+    pub keys: Vec<Id>,
+    /// Ids of the other side that it held until they were end-dated.
+    pub ended_keys: Vec<Id>,
+    /// The system's own form of a direct read, which its client may need in order to write.
+    #[serde(skip)]
+    pub original: Option<Arc<str>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Presence {
+    #[default]
+    Live,
+    /// The system said that it was deleted.
+    Deleted,
+    MergedInto(Id),
+    /// It lives on as this record of another object, as a Lead does in its Contact.
+    ConvertedTo(Option<Id>),
+    /// It could not be read, which is no evidence of a delete.
+    Unseen,
+}
+
+impl Record {
+    pub fn absent(id: Id, presence: Presence) -> Self {
+        Self { id, presence, ..Self::default() }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.presence == Presence::Live
+    }
+
+    pub fn value(&self, column: usize) -> &Value {
+        self.values.get(column).unwrap_or(&Value::Unread)
+    }
+}
+
+/// A field of one object, as its system describes it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    pub creatable: bool,
+    pub updatable: bool,
+    /// The objects that its ids can belong to, if it is a lookup.
+    pub refers_to: Vec<String>,
+}
+
+impl Column {
+    pub fn writable(name: impl Into<String>, kind: Kind) -> Self {
+        Self { name: name.into(), kind, creatable: true, updatable: true, refers_to: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Operation {
+    Create,
+    Update,
+    /// Deletes the record or, where others share it, ends our part in it.
+    Delete,
+    /// Undoes the ending of our part.
+    Restore,
+    Merge,
+}
+
+/// One record's part of a write call.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Write {
+    pub operation: Operation,
+    /// The record to change. Empty for a create.
+    pub id: Id,
+    /// The id of its counterpart.
+    pub key: Id,
+    /// Whether the record must come to hold `key`.
+    pub store_key: bool,
+    /// New values by column, already in the form that the column's kind takes.
+    pub values: Vec<(usize, Value)>,
+    /// The winner of a merge.
+    pub into: Id,
+    /// `Record::original` of the record, if it was read.
+    pub original: Option<Arc<str>>,
+}
+
+impl Write {
+    pub fn new(operation: Operation, id: Id, key: Id) -> Self {
+        Self { operation, id, key, store_key: false, values: Vec::new(), into: Id::default(), original: None }
+    }
+}

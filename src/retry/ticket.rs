@@ -1,0 +1,279 @@
+//! The life of a transaction that did not finish at once. A record has at most one ticket in each direction.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Fault, ReplayPolicy, Schedule};
+use crate::record::{Id, Millis, Print, Side};
+
+/// An endless retry must not grow its row for ever.
+const HISTORY_KEPT: usize = 50;
+const WAITING_RECHECK: Duration = Duration::from_secs(24 * 3600);
+const DEFAULT_QUEUE: &str = "default";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ticket {
+    /// Unique in the tenant.
+    pub number: u64,
+    pub sync: String,
+    pub source: Side,
+    pub record: Id,
+    /// Of the source's mapped values at the last attempt. Other values are tried at once.
+    pub digest: Print,
+    pub since: Millis,
+    pub fault: Fault,
+    /// Every attempt so far.
+    pub attempts: u32,
+    /// The attempts that count against the present schedule or replay.
+    pub counted: u32,
+    /// The next attempt; none once it is parked.
+    pub due: Option<Millis>,
+    /// When to open a failure, if it is still retrying then.
+    pub warn_at: Option<Millis>,
+    pub replay: Option<Answer>,
+    /// The records that made its match ambiguous, which get another try when it ends.
+    pub related: Vec<(Side, Id)>,
+    pub failure: Option<Failure>,
+    pub history: Vec<Entry>,
+}
+
+/// The part of a ticket that is in front of a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub opened_at: Millis,
+    pub closed_at: Option<Millis>,
+    pub queue: String,
+    pub assignee: Option<String>,
+}
+
+/// What a replay approves.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    /// The code of the failure that was replayed. Any other decision still has to be asked.
+    pub approves: String,
+    pub keep: Option<Side>,
+    pub link: Option<Id>,
+    pub create: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub at: Millis,
+    /// None for the engine's own entries.
+    pub user: Option<String>,
+    pub status: EntryStatus,
+    pub message: String,
+    /// A replay's failed attempts.
+    pub attempts: Vec<(Millis, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EntryStatus {
+    Pending,
+    Success,
+    Failed,
+}
+
+/// How a failed attempt ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Transient,
+    /// Transient, but not shown to be this record's fault.
+    Uncounted,
+    /// It needs another record to be linked first, and is woken when that happens.
+    Waiting,
+    Permanent,
+}
+
+impl Ticket {
+    pub fn new(number: u64, sync: &str, source: Side, record: Id, fault: Fault, now: Millis) -> Self {
+        Self {
+            number,
+            sync: sync.into(),
+            source,
+            record,
+            digest: Print::UNKNOWN,
+            since: now,
+            fault,
+            attempts: 0,
+            counted: 0,
+            due: None,
+            warn_at: None,
+            replay: None,
+            related: Vec::new(),
+            failure: None,
+            history: Vec::new(),
+        }
+    }
+
+    /// When the engine must next look at it.
+    pub fn wake_at(&self) -> Option<Millis> {
+        self.due.map(|due| self.warn_at.map_or(due, |warn_at| warn_at.min(due)))
+    }
+
+    pub fn is_due(&self, now: Millis) -> bool {
+        self.due.is_some_and(|due| due <= now)
+    }
+
+    /// Notes a failed attempt with the values that `digest` stands for, and sets the next or parks.
+    pub fn fail(&mut self, fault: Fault, ending: Ending, digest: Print, schedule: &Schedule, now: Millis) {
+        if digest != self.digest {
+            (self.digest, self.counted) = (digest, 0);
+        }
+        self.note(None, EntryStatus::Failed, fault.to_string(), now);
+        self.count(fault, ending);
+        let wait = match ending {
+            Ending::Permanent => None,
+            Ending::Waiting => Some(WAITING_RECHECK),
+            Ending::Transient | Ending::Uncounted => schedule.wait_after(self.counted),
+        };
+        self.wait_or_park(wait, now);
+        let may_never_park = schedule.count.is_none() || ending != Ending::Transient;
+        self.warn_at = (may_never_park && self.failure.is_none()).then(|| self.since + schedule.warn_after);
+        self.warn_if_late(now);
+    }
+
+    pub fn fail_replay(&mut self, fault: Fault, ending: Ending, digest: Print, policy: ReplayPolicy, now: Millis) {
+        let message = fault.to_string();
+        self.digest = digest;
+        self.count(fault, ending);
+        let again = matches!(ending, Ending::Transient | Ending::Uncounted) && self.counted < policy.attempts;
+        self.wait_or_park(again.then_some(policy.period), now);
+        if let Some(entry) = self.pending_entry() {
+            entry.attempts.push((now, message.clone()));
+            entry.attempts.drain(..entry.attempts.len().saturating_sub(HISTORY_KEPT));
+            if !again {
+                (entry.status, entry.message) = (EntryStatus::Failed, message);
+            }
+        }
+        if !again {
+            self.replay = None;
+        }
+    }
+
+    pub fn warn_if_late(&mut self, now: Millis) {
+        if self.warn_at.is_some_and(|at| at <= now) {
+            self.open_failure(now);
+        }
+    }
+
+    /// False if a replay is already pending, which a second one leaves as it is.
+    pub fn start_replay(&mut self, answer: Answer, user: &str, now: Millis) -> bool {
+        if self.replay.is_some() {
+            return false;
+        }
+        (self.replay, self.counted, self.due) = (Some(answer), 0, Some(now));
+        self.note(Some(user.into()), EntryStatus::Pending, "replay requested".into(), now);
+        true
+    }
+
+    pub fn succeed(&mut self, message: &str, now: Millis) {
+        match self.pending_entry() {
+            Some(entry) => (entry.status, entry.message) = (EntryStatus::Success, message.into()),
+            None => self.note(None, EntryStatus::Success, message.into(), now),
+        }
+        (self.due, self.replay) = (None, None);
+        if let Some(failure) = &mut self.failure {
+            failure.closed_at = Some(now);
+        }
+    }
+
+    fn count(&mut self, fault: Fault, ending: Ending) {
+        self.fault = fault;
+        self.attempts = self.attempts.saturating_add(1);
+        self.counted = self.counted.saturating_add((ending == Ending::Transient).into());
+    }
+
+    fn wait_or_park(&mut self, wait: Option<Duration>, now: Millis) {
+        self.due = wait.map(|wait| now + wait.max(self.fault.retry_after.unwrap_or_default()));
+        if self.due.is_none() {
+            self.open_failure(now);
+        }
+    }
+
+    fn open_failure(&mut self, now: Millis) {
+        self.warn_at = None;
+        let opened = Failure { opened_at: now, closed_at: None, queue: DEFAULT_QUEUE.into(), assignee: None };
+        self.failure.get_or_insert(opened);
+    }
+
+    fn pending_entry(&mut self) -> Option<&mut Entry> {
+        self.history.iter_mut().rfind(|entry| entry.status == EntryStatus::Pending)
+    }
+
+    fn note(&mut self, user: Option<String>, status: EntryStatus, message: String, at: Millis) {
+        if self.history.len() >= HISTORY_KEPT {
+            // The first entry says how it began, and what people did outlasts the engine's retries.
+            let dropped = self.history.iter().skip(1).position(|entry| entry.user.is_none());
+            self.history.remove(1 + dropped.unwrap_or(0));
+        }
+        self.history.push(Entry { at, user, status, message, attempts: Vec::new() });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::retry::Cause;
+
+    fn fault() -> Fault {
+        Fault::new(Cause::NoAnswer, "TIMEOUT", "")
+    }
+
+    fn schedule(count: Option<u32>, seconds: &[u64]) -> Schedule {
+        let periods = seconds.iter().copied().map(Duration::from_secs).collect();
+        Schedule { count, periods, timeout: Duration::MAX, warn_after: Duration::from_secs(100) }
+    }
+
+    fn ticket() -> Ticket {
+        Ticket::new(1, "contacts", Side::Left, "a".into(), fault(), Millis(0))
+    }
+
+    #[test]
+    fn the_last_period_repeats_until_the_count_is_used_up() {
+        let (mut ticket, schedule) = (ticket(), schedule(Some(3), &[1, 10]));
+        let dues = [0; 4].map(|_| {
+            ticket.fail(fault(), Ending::Transient, Print(7), &schedule, Millis(0));
+            ticket.due.map(|due| due.0)
+        });
+        assert_eq!(dues, [Some(1000), Some(10_000), Some(10_000), None]);
+        assert!(ticket.failure.is_some());
+    }
+
+    #[test]
+    fn new_values_get_a_new_count() {
+        let (mut ticket, schedule) = (ticket(), schedule(Some(1), &[1]));
+        for digest in 7..20 {
+            ticket.fail(fault(), Ending::Transient, Print(digest), &schedule, Millis(0));
+        }
+        assert_eq!((ticket.due, ticket.failure), (Some(Millis(1000)), None));
+    }
+
+    #[test]
+    fn an_endless_retry_opens_a_failure_on_time_and_keeps_trying() {
+        let mut ticket = ticket();
+        ticket.fail(fault(), Ending::Transient, Print(7), &schedule(None, &[3600]), Millis(0));
+        assert_eq!(ticket.wake_at(), Some(Millis(100_000)));
+        ticket.warn_if_late(Millis(100_000));
+        assert!(ticket.failure.is_some());
+        assert_eq!(ticket.wake_at(), Some(Millis(3_600_000)));
+    }
+
+    #[test]
+    fn a_replay_is_one_entry_that_holds_its_attempts() {
+        let (mut ticket, policy) = (ticket(), ReplayPolicy { attempts: 3, period: Duration::from_secs(60) });
+        ticket.fail(fault(), Ending::Permanent, Print(7), &schedule(None, &[1]), Millis(0));
+        assert!(ticket.start_replay(Answer::default(), "ann", Millis(1)));
+        assert!(!ticket.start_replay(Answer::default(), "bob", Millis(2)));
+        while ticket.due.is_some() {
+            ticket.fail_replay(fault(), Ending::Transient, Print(7), policy, Millis(3));
+        }
+        let [_, replay] = &ticket.history[..] else { panic!("{:?}", ticket.history) };
+        assert_eq!(
+            (replay.user.as_deref(), replay.status, replay.attempts.len()),
+            (Some("ann"), EntryStatus::Failed, 3)
+        );
+    }
+}

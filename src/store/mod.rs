@@ -1,0 +1,148 @@
+//! A tenant's state. Whatever must hold together is put in one [`Batch`], which commits whole or not at all.
+
+mod backend;
+mod folder;
+mod rows;
+mod sled_backend;
+mod sync_state;
+mod table;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, RwLock};
+
+pub use backend::{Backend, Key, Op, Scan, StoreError};
+pub use folder::{Contact, Folder, FolderError, Held};
+pub use rows::{
+    Checkpoint, ConflictRow, Counts, History, Identity, Intent, Layout, Priority, RotatedToken, TicketKey, Waiter,
+};
+pub use sled_backend::SledBackend;
+pub use sync_state::{LONGEST_MERGE_CHAIN, SyncState, queued_at};
+pub use table::{Batch, Pages, Table};
+
+use crate::record::Side;
+use crate::retry::Ticket;
+
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    backend: Arc<dyn Backend>,
+    doorbells: Mutex<HashMap<(String, Side), Arc<Doorbell>>>,
+    committing: Arc<RwLock<()>>,
+    desk: tokio::sync::Mutex<()>,
+}
+
+/// Tells one direction of one sync about work that has been committed for it.
+#[derive(Default)]
+pub struct Doorbell {
+    /// Queue rows that have not been picked up, most urgent first.
+    pub rows: Mutex<BTreeSet<Key>>,
+    pub ring: Notify,
+}
+
+impl Store {
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        Self(Arc::new(Shared {
+            backend,
+            doorbells: Mutex::default(),
+            committing: Arc::default(),
+            desk: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    pub fn sync(&self, name: &str) -> SyncState {
+        SyncState::new(self.clone(), name)
+    }
+
+    /// By number.
+    pub fn open_failures(&self) -> Table<TicketKey> {
+        Table::packed(self, b"f".into())
+    }
+
+    /// By number.
+    pub fn retrying(&self) -> Table<TicketKey> {
+        Table::packed(self, b"r".into())
+    }
+
+    /// By number.
+    pub fn closed_failures(&self) -> Table<Ticket> {
+        Table::json(self, b"c".into())
+    }
+
+    /// The last ticket number that was given out.
+    pub fn ticket_numbers(&self) -> Table<u64> {
+        Table::packed(self, b"n".into())
+    }
+
+    /// By system.
+    pub fn rotated_tokens(&self) -> Table<RotatedToken> {
+        Table::json(self, b"t".into())
+    }
+
+    /// By system.
+    pub fn identities(&self) -> Table<Identity> {
+        Table::json(self, b"i".into())
+    }
+
+    /// Held from reading a ticket until its change is committed, since operators change them too.
+    pub async fn desk(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.0.desk.lock().await
+    }
+
+    pub fn doorbell(&self, sync: &str, side: Side) -> Arc<Doorbell> {
+        self.0.doorbells.lock().entry((sync.into(), side)).or_default().clone()
+    }
+
+    /// Returns once the batch would survive a power cut.
+    pub async fn commit(&self, batch: Batch) -> Result<(), StoreError> {
+        self.apply(batch, true).await
+    }
+
+    /// For a batch whose loss in a crash would only repeat work.
+    pub async fn commit_lazily(&self, batch: Batch) -> Result<(), StoreError> {
+        self.apply(batch, false).await
+    }
+
+    async fn apply(&self, batch: Batch, durable: bool) -> Result<(), StoreError> {
+        let (ops, announcements) = batch.finish();
+        if ops.is_empty() {
+            return Ok(());
+        }
+        let (store, guard) = (self.clone(), self.0.committing.clone().read_owned().await);
+        // Its own task, so that a caller that is cancelled cannot leave queued work unannounced.
+        let commit = tokio::spawn(async move {
+            store.0.backend.commit(ops, durable).await?;
+            for (sync, side, row) in announcements {
+                let doorbell = store.doorbell(&sync, side);
+                doorbell.rows.lock().extend(row);
+                doorbell.ring.notify_one();
+            }
+            drop(guard);
+            Ok(())
+        });
+        commit.await?
+    }
+
+    /// Waits for the commits that are under way.
+    pub async fn settled(&self) {
+        drop(self.0.committing.write().await);
+    }
+
+    pub async fn flush(&self) -> Result<(), StoreError> {
+        self.settled().await;
+        self.0.backend.commit(Vec::new(), true).await
+    }
+
+    /// A temporary store, for work that is too large for memory.
+    pub fn scratch(&self) -> Result<Store, StoreError> {
+        self.0.backend.scratch().map(Store::new)
+    }
+
+    /// Removes what is left on disk of overwritten and deleted rows.
+    pub async fn scrub(&self) -> Result<(), StoreError> {
+        self.0.backend.scrub().await
+    }
+}

@@ -1,0 +1,292 @@
+//! The store on sled 0.34, and what it takes to make that durable.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use parking_lot::{Mutex, RwLock};
+use sled::IVec;
+use sled::transaction::{ConflictableTransactionError, TransactionError, TransactionalTree};
+
+use tempfile::TempDir;
+
+use super::{Backend, Key, Op, Scan, StoreError};
+
+const CACHE_BYTES: u64 = 16 << 20;
+/// sled spills larger values into files that it never syncs, so they are stored in parts of this size.
+const PART_BYTES: usize = 6000;
+/// Parts sort after every table.
+const PARTS: u8 = 0xff;
+/// The folder, beside the databases, for temporary ones.
+pub const SCRATCH: &str = ".scratch";
+const WHOLE: u8 = 0;
+const IN_PARTS: u8 = 1;
+
+impl From<sled::Error> for StoreError {
+    fn from(error: sled::Error) -> Self {
+        Self::new(error)
+    }
+}
+
+pub struct SledBackend(Arc<Shared>);
+
+struct Shared {
+    path: PathBuf,
+    /// Read-locked by every use, and write-locked to open or close it.
+    open: RwLock<Option<Open>>,
+    _removed_on_drop: Option<TempDir>,
+}
+
+struct Open {
+    db: sled::Db,
+    file: File,
+    /// Write-locked by a transaction, so that no reader sees some parts of a value without the rest.
+    rows: RwLock<()>,
+    committed: AtomicU64,
+    synced: Mutex<u64>,
+}
+
+impl SledBackend {
+    /// The database is opened when it is first used.
+    pub fn new(path: PathBuf) -> Self {
+        Self(Arc::new(Shared { path, open: RwLock::new(None), _removed_on_drop: None }))
+    }
+
+    async fn with<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Open) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let shared = self.0.clone();
+        tokio::task::spawn_blocking(move || {
+            let result = loop {
+                if let Some(open) = &*shared.open.read() {
+                    break job(open);
+                }
+                let mut slot = shared.open.write();
+                if slot.is_none() {
+                    *slot = Some(Open::at(&shared.path)?);
+                }
+            };
+            // After a failed write, as on a full disk, sled fails every write until it is reopened.
+            result.inspect_err(|_| *shared.open.write() = None)
+        })
+        .await?
+    }
+}
+
+#[async_trait]
+impl Backend for SledBackend {
+    async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+        self.with(move |open| {
+            let _rows = open.rows.read();
+            let get = |key: &Key| open.db.get(key)?.map(|head| join(key, &head, |part| open.db.get(part))).transpose();
+            keys.iter().map(get).collect()
+        })
+        .await
+    }
+
+    async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<(Key, Vec<u8>)>>, StoreError> {
+        self.with(move |open| {
+            let _rows = open.rows.read();
+            scans.iter().map(|scan| open.scan(scan)).collect()
+        })
+        .await
+    }
+
+    async fn commit(&self, ops: Vec<Op>, durable: bool) -> Result<(), StoreError> {
+        self.with(move |open| {
+            let number = open.transact(&ops)?;
+            if durable { open.sync_through(number) } else { Ok(()) }
+        })
+        .await
+    }
+
+    /// sled's log keeps old values until their space is reused, so the live rows are copied to a new one.
+    async fn scrub(&self) -> Result<(), StoreError> {
+        let shared = self.0.clone();
+        tokio::task::spawn_blocking(move || {
+            let mut slot = shared.open.write();
+            let old = slot.take().map_or_else(|| Open::at(&shared.path), Ok)?;
+            let new = Open::at(&beside(&shared.path, "new"))?;
+            for row in old.db.iter() {
+                let (key, value) = row?;
+                new.db.insert(key, value)?;
+            }
+            new.sync_through(1)?;
+            drop((old, new));
+            fs::rename(&shared.path, beside(&shared.path, "old"))?;
+            finish_scrub(&shared.path)
+        })
+        .await?
+    }
+
+    fn scratch(&self) -> Result<Arc<dyn Backend>, StoreError> {
+        let parent = self.0.path.with_file_name(SCRATCH);
+        fs::create_dir_all(&parent)?;
+        let folder = tempfile::tempdir_in(parent)?;
+        let shared = Shared { path: folder.path().join("db"), open: RwLock::new(None), _removed_on_drop: Some(folder) };
+        Ok(Arc::new(Self(Arc::new(shared))))
+    }
+}
+
+/// A leading dot keeps these apart from every tenant's name.
+fn beside(path: &Path, role: &str) -> PathBuf {
+    path.with_file_name(format!(".{role}-{}", path.file_name().unwrap_or_default().display()))
+}
+
+/// The copy is complete once the original has been moved aside. Before that, it is thrown away.
+fn finish_scrub(path: &Path) -> Result<(), StoreError> {
+    let (new, old) = (beside(path, "new"), beside(path, "old"));
+    if old.exists() && !path.exists() {
+        fs::rename(&new, path)?;
+        sync_folders(path)?;
+    }
+    Ok([new, old].iter().filter(|leftover| leftover.exists()).try_for_each(fs::remove_dir_all)?)
+}
+
+fn sync_folders(path: &Path) -> std::io::Result<()> {
+    path.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
+}
+
+impl Open {
+    fn at(path: &Path) -> Result<Self, StoreError> {
+        finish_scrub(path)?;
+        let config = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(Some(5000));
+        let mut tries = 0;
+        let db = loop {
+            match config.open() {
+                // sled lets go of its lock a moment after it is dropped.
+                Err(sled::Error::Io(error)) if error.kind() == std::io::ErrorKind::Other && tries < 100 => tries += 1,
+                opened => break opened?,
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        };
+        if !db.was_recovered() {
+            File::open(path.join("conf"))?.sync_all()?;
+            sync_folders(path)?;
+        }
+        let file = File::open(path.join("db"))?;
+        Ok(Self { db, file, rows: RwLock::default(), committed: AtomicU64::new(0), synced: Mutex::new(0) })
+    }
+
+    fn scan(&self, scan: &Scan) -> Result<Vec<(Key, Vec<u8>)>, StoreError> {
+        let mut rows = Vec::new();
+        for row in self.db.range(scan.from.as_slice()..).take(scan.limit) {
+            let (key, head) = row?;
+            if !key.starts_with(&scan.prefix) {
+                break;
+            }
+            rows.push((key.to_vec(), join(&key, &head, |part| self.db.get(part))?));
+        }
+        Ok(rows)
+    }
+
+    /// A transaction, because `apply_batch` hoards memory. Gives the commit's number.
+    fn transact(&self, ops: &[Op]) -> Result<u64, StoreError> {
+        let _rows = self.rows.write();
+        let done = self.db.transaction(|tree| ops.iter().try_for_each(|op| apply(tree, op)));
+        done.map_err(|error| match error {
+            TransactionError::Abort(error) => error,
+            TransactionError::Storage(error) => error.into(),
+        })?;
+        Ok(self.committed.fetch_add(1, Ordering::SeqCst) + 1)
+    }
+
+    /// `flush` is no fsync. Commits that wait here together share one.
+    fn sync_through(&self, number: u64) -> Result<(), StoreError> {
+        let mut synced = self.synced.lock();
+        if *synced < number {
+            let covered = self.committed.load(Ordering::SeqCst);
+            self.db.flush()?;
+            self.file.sync_data()?;
+            *synced = covered;
+        }
+        Ok(())
+    }
+}
+
+fn apply(tree: &TransactionalTree, op: &Op) -> Result<(), ConflictableTransactionError<StoreError>> {
+    let updated;
+    let (key, value) = match op {
+        Op::Put(key, value) => (key, Some(value)),
+        Op::Delete(key) => (key, None),
+        Op::Update(key, change) => {
+            let old = tree.get(key)?.map(|head| join(key, &head, |part| tree.get(part))).transpose();
+            updated = old.and_then(|old| change(old.as_deref())).map_err(ConflictableTransactionError::Abort)?;
+            (key, updated.as_ref())
+        }
+    };
+    let mut parts = 0;
+    let old_head = match value {
+        None => tree.remove(key.as_slice())?,
+        Some(value) if value.len() <= PART_BYTES => tree.insert(key.as_slice(), [&[WHOLE], &value[..]].concat())?,
+        Some(value) => {
+            for part in value.chunks(PART_BYTES) {
+                tree.insert(part_key(key, parts), part)?;
+                parts += 1;
+            }
+            tree.insert(key.as_slice(), [&[IN_PARTS], &parts.to_be_bytes()[..]].concat())?
+        }
+    };
+    for stale in parts..old_head.and_then(|head| part_count(&head)).unwrap_or(0) {
+        tree.remove(part_key(key, stale))?;
+    }
+    Ok(())
+}
+
+fn part_key(key: &[u8], index: u32) -> Key {
+    [&[PARTS], key, &index.to_be_bytes()].concat()
+}
+
+fn part_count(head: &[u8]) -> Option<u32> {
+    head.strip_prefix(&[IN_PARTS]).and_then(|count| count.try_into().ok()).map(u32::from_be_bytes)
+}
+
+fn join<E: std::fmt::Display>(
+    key: &[u8],
+    head: &[u8],
+    get: impl Fn(Key) -> Result<Option<IVec>, E>,
+) -> Result<Vec<u8>, StoreError> {
+    let Some(count) = part_count(head) else { return Ok(head.get(1..).unwrap_or_default().to_vec()) };
+    let mut value = Vec::new();
+    for index in 0..count {
+        let part = get(part_key(key, index)).map_err(StoreError::new)?;
+        value.extend_from_slice(&part.ok_or_else(|| StoreError::new("part of a row is missing"))?);
+    }
+    Ok(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn large_values_survive_shrinking_scrubbing_and_reopening() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("acme");
+        let store = SledBackend::new(path.clone());
+        let put = |key: &[u8], value: Vec<u8>| Op::Put(key.into(), value);
+        let secret = b"erase me".repeat(9000);
+        store.commit(vec![put(b"a1", secret), put(b"a2", vec![2; 70_000]), put(b"b", vec![3])], true).await.unwrap();
+        store.commit(vec![put(b"a1", vec![1; 7000])], true).await.unwrap();
+        store.scrub().await.unwrap();
+        drop(store);
+
+        assert!(!fs::read(path.join("db")).unwrap().windows(8).any(|bytes| bytes == b"erase me"));
+        let scan = Scan { prefix: b"a".into(), from: b"a".into(), limit: 10 };
+        let rows = SledBackend::new(path).scan(vec![scan]).await.unwrap();
+        assert_eq!(rows, [[(b"a1".to_vec(), vec![1; 7000]), (b"a2".to_vec(), vec![2; 70_000])]]);
+    }
+
+    #[tokio::test]
+    async fn a_commit_that_fails_part_way_changes_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = SledBackend::new(folder.path().join("acme"));
+        let refuse = Op::Update(b"b".into(), Box::new(|_| Err(StoreError::new("no"))));
+        assert!(store.commit(vec![Op::Put(b"a".into(), vec![1]), refuse], true).await.is_err());
+        assert_eq!(store.get(vec![b"a".into()]).await.unwrap(), [None]);
+    }
+}

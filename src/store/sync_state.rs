@@ -1,0 +1,306 @@
+//! One sync's tables, and the changes that must keep several of them in step.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use super::rows::{Checkpoint, ConflictRow, Counts, History, Intent, Layout, Priority, TicketKey, Waiter};
+use super::{Batch, Key, Scan, Store, StoreError, Table};
+use crate::plan::{Allowance, Clue, Conflict, Link, Unconfirmed, Work};
+use crate::record::{Id, Millis, Presence, Side};
+use crate::retry::Ticket;
+
+/// Queue rows are packed: one row for each record would cost more than the rest of its transaction.
+const WORK_PER_ROW: usize = 200;
+pub const LONGEST_MERGE_CHAIN: usize = 32;
+
+#[derive(Clone)]
+pub struct SyncState {
+    pub store: Store,
+    pub name: String,
+}
+
+/// Sorts by time, and is never given out twice.
+fn serial(now: Millis) -> Key {
+    static COUNTER: AtomicU32 = AtomicU32::new(0);
+    [&now.0.to_be_bytes()[..], &COUNTER.fetch_add(1, Ordering::Relaxed).to_be_bytes()].concat()
+}
+
+fn time_in(bytes: &[u8]) -> Millis {
+    Millis(bytes.first_chunk().copied().map_or(0, i64::from_be_bytes))
+}
+
+/// When the queue row with this name was stored.
+pub fn queued_at(row: &[u8]) -> Millis {
+    time_in(row.get(1..).unwrap_or_default())
+}
+
+impl SyncState {
+    pub(super) fn new(store: Store, name: &str) -> Self {
+        Self { store, name: name.into() }
+    }
+
+    fn prefix(&self, table: &[u8]) -> Key {
+        [b"s", self.name.as_bytes(), &[0], table].concat()
+    }
+
+    fn of_side(&self, table: u8, side: Side) -> Key {
+        self.prefix(&[table, side as u8])
+    }
+
+    pub fn layout(&self) -> Table<Layout> {
+        Table::json(&self.store, self.prefix(b"m"))
+    }
+
+    pub fn counts(&self) -> Table<Counts> {
+        Table::packed(&self.store, self.prefix(b"n"))
+    }
+
+    pub fn allowance(&self) -> Table<Allowance> {
+        Table::packed(&self.store, self.prefix(b"a"))
+    }
+
+    /// When the last reconcile finished.
+    pub fn reconciled(&self) -> Table<Millis> {
+        Table::json(&self.store, self.prefix(b"v"))
+    }
+
+    pub fn history(&self, side: Side) -> Table<History> {
+        Table::json(&self.store, self.of_side(b'h', side))
+    }
+
+    /// By the name of the reader.
+    pub fn checkpoints(&self, side: Side) -> Table<Checkpoint> {
+        Table::json(&self.store, self.of_side(b'c', side))
+    }
+
+    /// By left id.
+    pub fn links(&self) -> Table<Link> {
+        Table::packed(&self.store, self.prefix(b"l"))
+    }
+
+    fn lefts(&self) -> Table<Vec<Id>> {
+        Table::packed(&self.store, self.prefix(b"r"))
+    }
+
+    pub fn queue(&self, side: Side) -> Table<Vec<Work>> {
+        Table::packed(&self.store, self.of_side(b'q', side))
+    }
+
+    pub fn intents(&self, source: Side) -> Table<Vec<Intent>> {
+        Table::packed(&self.store, self.of_side(b'i', source))
+    }
+
+    /// By source id.
+    pub fn tickets(&self, source: Side) -> Table<Ticket> {
+        Table::json(&self.store, self.of_side(b't', source))
+    }
+
+    /// Tickets that are retrying, in the order that they fall due.
+    pub fn due(&self, source: Side) -> Table<(Millis, Id)> {
+        Table::packed(&self.store, self.of_side(b'd', source))
+    }
+
+    /// Creates that may have landed, by source id.
+    pub fn doubts(&self, source: Side) -> Table<Vec<Unconfirmed>> {
+        Table::packed(&self.store, self.of_side(b'u', source))
+    }
+
+    /// What a system has said of records that are gone, which a later read may no longer say.
+    pub fn graves(&self, side: Side) -> Table<Presence> {
+        Table::packed(&self.store, self.of_side(b'g', side))
+    }
+
+    /// Unlinked records, by clue and then id.
+    pub fn index(&self, side: Side) -> Table<()> {
+        Table::packed(&self.store, self.of_side(b'x', side))
+    }
+
+    pub fn waiters(&self, side: Side) -> Table<Waiter> {
+        Table::packed(&self.store, self.of_side(b'w', side))
+    }
+
+    /// In a survey's scratch store: the records to look at, or none for those that have been.
+    pub fn suspects(&self, side: Side) -> Table<Option<Work>> {
+        Table::packed(&self.store, self.of_side(b's', side))
+    }
+
+    /// By left id, a zero, and then time.
+    pub fn conflicts(&self) -> Table<ConflictRow> {
+        Table::json(&self.store, self.prefix(b"k"))
+    }
+
+    /// The links of each of these records. A left record has one at most.
+    pub async fn links_of(&self, side: Side, ids: &[Id]) -> Result<Vec<Vec<Link>>, StoreError> {
+        if side == Side::Left {
+            return Ok(self.links().get_many(ids).await?.into_iter().map(Vec::from_iter).collect());
+        }
+        let lefts: Vec<Vec<Id>> =
+            self.lefts().get_many(ids).await?.into_iter().map(Option::unwrap_or_default).collect();
+        let mut links = self.links().get_many(&lefts.concat()).await?.into_iter();
+        let of_one = |(id, lefts): (&Id, &Vec<Id>)| {
+            links.by_ref().take(lefts.len()).flatten().filter(|link| link.ids.right == id).collect()
+        };
+        Ok(ids.iter().zip(&lefts).map(of_one).collect())
+    }
+
+    /// The record that stands for each of these on the other side, through any merges.
+    pub async fn counterparts(&self, side: Side, ids: &[Id]) -> Result<Vec<Option<Id>>, StoreError> {
+        let mut found = vec![None; ids.len()];
+        let mut sought: Vec<(usize, Id)> = ids.iter().cloned().enumerate().collect();
+        for _ in 0..LONGEST_MERGE_CHAIN {
+            let (places, ids): (Vec<usize>, Vec<Id>) = sought.drain(..).unzip();
+            let (links, graves) = (self.links_of(side, &ids).await?, self.graves(side).get_many(&ids).await?);
+            for ((place, links), grave) in places.into_iter().zip(links).zip(graves) {
+                let active = links.into_iter().filter(Link::is_active);
+                match (active.min_by_key(|link| (link.merged_from.is_some(), !link.keyed.left)), grave) {
+                    (Some(link), _) => found[place] = Some(link.ids[side.other()].clone()),
+                    (None, Some(Presence::MergedInto(winner))) => sought.push((place, winner)),
+                    _ => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn set_link(&self, batch: &mut Batch, old: Option<&Link>, new: &Link) {
+        if old == Some(new) {
+            return;
+        }
+        if old.is_none_or(|old| old.ids != new.ids) {
+            if let Some(old) = old {
+                let left = old.ids.left.clone();
+                self.links().delete(batch, &left);
+                self.lefts().update(batch, &old.ids.right, move |lefts| {
+                    Some(lefts?.into_iter().filter(|id| *id != left).collect::<Vec<_>>()).filter(|l| !l.is_empty())
+                });
+            }
+            let left = new.ids.left.clone();
+            self.lefts().update(batch, &new.ids.right, move |lefts| {
+                Some(lefts.into_iter().flatten().filter(|id| *id != left).chain([left.clone()]).collect())
+            });
+        }
+        self.links().put(batch, &new.ids.left, new);
+    }
+
+    pub fn enqueue(&self, batch: &mut Batch, side: Side, priority: Priority, work: Vec<Work>, now: Millis) {
+        self.count(batch).pending += work.len() as i64;
+        let mut work = work.into_iter().peekable();
+        while work.peek().is_some() {
+            let row = [vec![priority as u8], serial(now)].concat();
+            self.queue(side).put(batch, &row, &work.by_ref().take(WORK_PER_ROW).collect());
+            batch.announcements.push((self.name.clone(), side, Some(row)));
+        }
+    }
+
+    pub fn dequeue(&self, batch: &mut Batch, side: Side, row: &[u8], size: usize) {
+        self.count(batch).pending -= size as i64;
+        self.queue(side).delete(batch, row);
+    }
+
+    /// Gives the name under which to delete them.
+    pub fn intend(&self, batch: &mut Batch, source: Side, intents: &Vec<Intent>, now: Millis) -> Key {
+        let row = serial(now);
+        self.intents(source).put(batch, &row, intents);
+        row
+    }
+
+    /// Either may be none, for a ticket that is new or finished.
+    pub fn set_ticket(&self, batch: &mut Batch, old: Option<&Ticket>, new: Option<&Ticket>) {
+        let due_row = |ticket: &Ticket, at: Millis| [&at.0.to_be_bytes(), ticket.record.as_bytes()].concat();
+        let tally = |ticket: &Ticket, sign: i64| Counts {
+            pending: 0,
+            retrying: sign * i64::from(ticket.due.is_some()),
+            failed: sign * i64::from(ticket.failure.is_some()),
+        };
+        if let Some(old) = old {
+            self.tickets(old.source).delete(batch, &old.record);
+            if let Some(at) = old.wake_at() {
+                self.due(old.source).delete(batch, due_row(old, at));
+                self.store.retrying().delete(batch, old.number.to_be_bytes());
+            }
+            if old.failure.is_some() {
+                self.store.open_failures().delete(batch, old.number.to_be_bytes());
+            }
+            *self.count(batch) = *self.count(batch) + tally(old, -1);
+        }
+        if let Some(new) = new {
+            let key = TicketKey { sync: self.name.clone(), source: new.source, record: new.record.clone() };
+            self.tickets(new.source).put(batch, &new.record, new);
+            if let Some(at) = new.wake_at() {
+                self.due(new.source).put(batch, due_row(new, at), &(at, new.record.clone()));
+                self.store.retrying().put(batch, new.number.to_be_bytes(), &key);
+                batch.announcements.push((self.name.clone(), new.source, None));
+            }
+            if new.failure.is_some() {
+                self.store.open_failures().put(batch, new.number.to_be_bytes(), &key);
+            }
+            *self.count(batch) = *self.count(batch) + tally(new, 1);
+        }
+    }
+
+    /// Ends a ticket. If a person had been shown it, its history is kept.
+    pub fn close_ticket(&self, batch: &mut Batch, ticket: &Ticket, message: &str, now: Millis) {
+        self.set_ticket(batch, Some(ticket), None);
+        if ticket.failure.is_some() {
+            let mut closed = ticket.clone();
+            closed.succeed(message, now);
+            self.store.closed_failures().put(batch, closed.number.to_be_bytes(), &closed);
+        }
+    }
+
+    pub fn record_conflict(&self, batch: &mut Batch, link: &Link, conflict: Conflict) {
+        let row = [link.ids.left.as_bytes(), &[0], &serial(conflict.at)].concat();
+        self.conflicts().put(batch, row, &ConflictRow { ids: link.ids.clone(), conflict });
+    }
+
+    pub fn set_clue(&self, batch: &mut Batch, side: Side, clue: Clue, id: &str, indexed: bool) {
+        let row = [&clue.0.0.to_be_bytes(), id.as_bytes()].concat();
+        if indexed { self.index(side).put(batch, row, &()) } else { self.index(side).delete(batch, row) }
+    }
+
+    /// For each clue, the first `limit` records on this side that are indexed by it.
+    pub async fn indexed(&self, side: Side, clues: &[Clue], limit: usize) -> Result<Vec<Vec<Id>>, StoreError> {
+        let starts: Vec<[u8; 8]> = clues.iter().map(|clue| clue.0.0.to_be_bytes()).collect();
+        let found = self.index(side).starting_with(&starts, limit).await?;
+        let ids = |rows: Vec<(Key, ())>| rows.iter().map(|(row, ())| Id::from_utf8_lossy(&row[8..])).collect();
+        Ok(found.into_iter().map(ids).collect())
+    }
+
+    /// Deletes everything but its conflicts. The layout goes last, so an interrupted wipe can be repeated.
+    pub async fn wipe(&self, now: Millis) -> Result<(), StoreError> {
+        for side in Side::BOTH {
+            let mut tickets = self.tickets(side).pages(b"", 1000);
+            while let Some(rows) = tickets.next().await? {
+                let mut batch = Batch::default();
+                rows.iter().for_each(|(_, ticket)| self.close_ticket(&mut batch, ticket, "dropped by a rebind", now));
+                self.store.commit_lazily(batch).await?;
+            }
+        }
+        for table in b"hclrqiugxwavnm" {
+            self.clear(&[*table]).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes both sides be read again from the start, as if for the first time.
+    pub async fn rewind(&self) -> Result<(), StoreError> {
+        self.clear(b"h").await?;
+        self.clear(b"c").await
+    }
+
+    async fn clear(&self, table: &[u8]) -> Result<(), StoreError> {
+        let (backend, prefix) = (&self.store.0.backend, self.prefix(table));
+        loop {
+            let scan = Scan { prefix: prefix.clone(), from: prefix.clone(), limit: 500 };
+            let rows = backend.scan(vec![scan]).await?.concat();
+            let last = rows.len() < 500;
+            backend.commit(rows.into_iter().map(|(key, _)| super::Op::Delete(key)).collect(), last).await?;
+            if last {
+                return Ok(());
+            }
+        }
+    }
+
+    fn count<'a>(&self, batch: &'a mut Batch) -> &'a mut Counts {
+        batch.counts.entry(self.counts().key(b"")).or_default()
+    }
+}

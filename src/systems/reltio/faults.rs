@@ -1,0 +1,45 @@
+//! Reltio's errors, as faults, and its rows of the retry table.
+
+use serde_json::Value as Json;
+
+use crate::http::Reply;
+use crate::retry::{Cause, Fault, Rule};
+
+const UNKNOWN_URI: &str = "242";
+
+/// 101 is "not found", which an entity that was just created or merged can be for a moment.
+pub fn rules() -> Vec<Rule> {
+    vec![Rule::transient_codes(&["101", "2001", "2008"]), Rule::transient_statuses(&[401..=599])]
+}
+
+fn text(problem: &Json, key: &str) -> Option<String> {
+    match &problem[key] {
+        Json::String(text) => Some(text.clone()),
+        Json::Number(number) => Some(number.to_string()),
+        _ => None,
+    }
+}
+
+/// Fills in what `problem` says. A dead token has the OAuth shape.
+fn explained(problem: &Json, fault: Fault) -> Fault {
+    let problem = problem.get(0).unwrap_or(problem);
+    let keys = ["errorMessage", "errorDetailMessage", "error_description"];
+    let mut parts: Vec<String> = keys.iter().filter_map(|key| text(problem, key)).collect();
+    parts.extend(problem.as_str().map(String::from));
+    parts.dedup();
+    let code = text(problem, "errorCode").unwrap_or(fault.code);
+    Fault {
+        cause: if code == UNKNOWN_URI { Cause::Gone } else { fault.cause },
+        code,
+        message: if parts.is_empty() { fault.message } else { parts.join(": ") },
+        ..fault
+    }
+}
+
+pub fn of_call(reply: &Reply) -> Fault {
+    explained(&serde_json::from_slice(&reply.body).unwrap_or_default(), reply.refusal())
+}
+
+pub fn of_item(problem: &Json) -> Fault {
+    explained(problem, Fault::new(Cause::Refused, "ITEM_REFUSED", "the item failed, and no reason was given"))
+}

@@ -1,0 +1,187 @@
+//! Reltio. Tandem reads an entity's surviving values, and writes only under its own crosswalk.
+
+mod crosswalks;
+mod entity;
+mod faults;
+mod read;
+mod schema;
+mod slice;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use futures_util::future::join_all;
+use reqwest::Method;
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use url::Url;
+
+use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written};
+use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire, login_fault};
+use crate::profile::{Auth, ProfileError, Reference, SideProfile, SystemProfile, checked_url};
+use crate::record::{Column, Id, Millis, Operation, Record, Write};
+use crate::retry::{CallPolicy, Cause, Fault, Rules};
+use schema::Schema;
+
+const USUAL_TOKEN_URL: &str = "https://auth.reltio.com/oauth/token";
+
+pub struct Reltio {
+    client: Client,
+}
+
+struct Tenant {
+    url: Url,
+    id: String,
+    token_url: Url,
+    client_id: SecretString,
+    client_secret: SecretString,
+    vault: Vault,
+}
+
+struct Entities {
+    client: Client,
+    schema: Schema,
+    /// The type and the source table of our crosswalks.
+    source: String,
+    source_table: String,
+    keys: Spelling,
+}
+
+pub(super) fn entity_id(uri: &str) -> Id {
+    uri.trim().trim_start_matches("entities/").into()
+}
+
+fn entity_call(method: Method, id: &str) -> Call {
+    Call::new(method, "/entities").segment(id)
+}
+
+impl Reltio {
+    pub fn new(profile: &SystemProfile, vault: Vault, connections: Arc<Connections>) -> Result<Self, ProfileError> {
+        let access = &profile.access;
+        let Auth::ClientCredentials { client_secret } = &access.auth else {
+            return Err(access.client_id.error("Reltio takes `client_credentials` only"));
+        };
+        let url = access.url.url()?;
+        let id = url.path().trim_matches('/').rsplit('/').next().filter(|id| !["", "api"].contains(id));
+        let id = id.ok_or_else(|| access.url.error("expected a URL that ends in /reltio/api/ and the tenant's id"))?;
+        let usual_token_url = || checked_url(USUAL_TOKEN_URL).map_err(|why| access.url.error(why));
+        let tenant = Tenant {
+            id: id.into(),
+            url,
+            token_url: access.token_url.as_ref().map_or_else(usual_token_url, Reference::url)?,
+            client_id: access.client_id.secret()?,
+            client_secret: client_secret.secret()?,
+            vault,
+        };
+        let basic = format!("{}:{}", tenant.client_id.expose_secret(), tenant.client_secret.expose_secret());
+        let secrets = Secrets::new([tenant.client_secret.clone(), BASE64_STANDARD.encode(basic).into()]);
+        let policy = CallPolicy { rules: Rules::new(&profile.rules, faults::rules()), ..profile.call.clone() };
+        Ok(Self { client: Client::new(profile, policy, Arc::new(tenant), secrets, connections) })
+    }
+}
+
+#[async_trait]
+impl Dialect for Tenant {
+    /// A token is used until it is refused: asking early would only return the same one.
+    async fn login(&self, wire: &Wire, _: &Secrets) -> Result<Session, Fault> {
+        #[derive(Deserialize)]
+        struct Granted {
+            access_token: String,
+        }
+
+        self.vault.confirm_identity(&format!("tenant {}", self.id)).await?;
+        let request = wire.request(Method::POST, self.token_url.clone())?;
+        let request = request.basic_auth(self.client_id.expose_secret(), Some(self.client_secret.expose_secret()));
+        let reply = wire.send(request.form(&[("grant_type", "client_credentials")])).await?;
+        if !reply.is_success() {
+            return Err(login_fault(&reply));
+        }
+        let Granted { access_token } = serde_json::from_slice(&reply.body)?;
+        Ok(Session { token: access_token.into(), base: self.url.clone() })
+    }
+
+    fn fault(&self, reply: &Reply) -> Fault {
+        faults::of_call(reply)
+    }
+}
+
+#[async_trait]
+impl System for Reltio {
+    fn policy(&self) -> &CallPolicy {
+        self.client.policy()
+    }
+
+    fn time(&self) -> Millis {
+        self.client.server_time()
+    }
+
+    fn calls_made(&self) -> u64 {
+        self.client.calls_made()
+    }
+
+    async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault> {
+        let call = Call::new(Method::GET, "/configuration").query("select", "entityTypes");
+        let configuration = match self.client.read(call, |body| Ok(serde_json::from_slice(body)?)).await {
+            Ok(configuration) => configuration,
+            Err(fault) if fault.cause == Cause::Unavailable => return Err(fault),
+            // Reading it can take a role that syncing does not.
+            Err(fault) => {
+                self.probe(&side.object).await?;
+                tracing::warn!(code = fault.code, "the configuration cannot be read, so attributes go unchecked");
+                schema::Configuration::default()
+            }
+        };
+        let (source, source_table) = side.crosswalk.clone().unwrap_or_default();
+        Ok(Arc::new(Entities {
+            client: self.client.clone(),
+            schema: Schema::new(&configuration, side).map_err(super::schema_mismatch)?,
+            source,
+            source_table,
+            keys,
+        }))
+    }
+
+    async fn probe(&self, object: &str) -> Result<(), Fault> {
+        let filter = format!("(equals(type,'configuration/entityTypes/{object}'))");
+        let search = serde_json::json!({ "filter": filter, "select": "uri", "max": 1 });
+        self.client.probe(Call::new(Method::POST, "/entities/_search").json(search.to_string())).await
+    }
+
+    async fn close(&self) {}
+}
+
+#[async_trait]
+impl Object for Entities {
+    fn columns(&self) -> &[Column] {
+        &self.schema.columns
+    }
+
+    fn traits(&self) -> Traits {
+        Traits { resumes: false, finds_in_bulk: false, removes_in_bulk: false, changes_show_deletes: false }
+    }
+
+    async fn page(&self, feed: Feed, window: Window, position: Option<&str>) -> Result<Page, Fault> {
+        match feed {
+            Feed::Changes => self.changes(window, position).await,
+            Feed::Removals => self.removals(window, position).await,
+        }
+    }
+
+    async fn read(&self, ids: &[Id]) -> Result<Vec<Record>, Fault> {
+        self.by_uris(ids).await
+    }
+
+    async fn find(&self, keys: &[Id]) -> Result<Vec<Option<Record>>, Fault> {
+        read::few_at_a_time(keys.iter().map(|key| self.by_crosswalk(key)).collect()).await
+    }
+
+    async fn write(&self, writes: &[Write]) -> Result<Vec<Result<Written, Fault>>, Fault> {
+        match writes.first().map(|write| write.operation) {
+            None => Ok(Vec::new()),
+            Some(Operation::Create | Operation::Update) => self.save(writes).await,
+            Some(_) => Ok(join_all(writes.iter().map(|write| self.change_crosswalk(write))).await),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Our slice of an entity: the values that our crosswalk supplies. A partial write replaces an
+//! attribute's whole list within it, and dates all of that list anew.
+
+use std::collections::BTreeMap;
+
+use super::Entities;
+use super::entity::{Element, Entity, elements, surviving};
+use super::schema::Path;
+use crate::profile::NestedPath;
+use crate::record::{Text, Value, Write};
+use crate::systems::json::{self, push_all, push_string};
+
+type Row = BTreeMap<Text, Vec<Text>>;
+
+/// One value of a simple attribute, or one row of a nested one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Item {
+    Plain(Text),
+    Row(Row),
+}
+
+/// One attribute that a write changes.
+#[derive(Debug)]
+pub struct Edit<'a> {
+    pub attribute: &'a str,
+    pub wanted: Vec<Item>,
+    /// What the slice holds now, each with its URI.
+    pub held: Vec<(Item, Text)>,
+}
+
+impl Edit<'_> {
+    /// Posting what the slice already holds moves no date, so it would not become the surviving value.
+    pub fn is_held_already(&self) -> bool {
+        self.held.len() == self.wanted.len() && self.held.iter().all(|(item, _)| self.wanted.contains(item))
+    }
+}
+
+impl Item {
+    fn of(element: &Element) -> Option<Item> {
+        if let Value::Text(text) = element.plain() {
+            return Some(Item::Plain(text));
+        }
+        let members = element.row()?;
+        let leaf = |name: &Text| (name.clone(), surviving_or_any(elements(Some(&members), name)));
+        Some(Item::Row(members.keys().map(leaf).filter(|(_, values)| !values.is_empty()).collect()))
+    }
+
+    pub fn push_list(json: &mut Vec<u8>, items: &[Item]) {
+        let push_value = |json: &mut Vec<u8>, text: &Text| {
+            push_all(json, (r#"{"value":"#, "}"), [text], |json, text| push_string(json, text));
+        };
+        push_all(json, ("[", "]"), items, |json, item| match item {
+            Item::Plain(text) => push_value(json, text),
+            Item::Row(row) => push_all(json, (r#"{"value":{"#, "}}"), row, |json, (name, values)| {
+                push_string(json, name);
+                push_all(json, (":[", "]"), values, push_value);
+            }),
+        });
+    }
+}
+
+/// In a row that has lost, nothing survives, yet it still holds its values.
+fn surviving_or_any(elements: Option<Vec<Element>>) -> Vec<Text> {
+    let all = Value::set(elements.iter().flatten().flat_map(|element| element.plain().items().to_vec()));
+    Some(surviving(elements)).filter(|value| *value != Value::Null).unwrap_or(all).items().to_vec()
+}
+
+fn is_picked(path: &NestedPath, row: &Row) -> bool {
+    let (key, wanted) = &path.selector;
+    row.get(key.as_str()).is_some_and(|items| items.iter().any(|item| item.trim().eq_ignore_ascii_case(wanted)))
+}
+
+impl Entities {
+    /// `entity` is absent for a create.
+    pub(super) fn edits(&self, write: &Write, entity: Option<&Entity>) -> Vec<Edit<'_>> {
+        let mut edits: Vec<Edit> = Vec::new();
+        for (column, value) in &write.values {
+            let attribute = self.schema.paths[*column].attribute();
+            if edits.iter().all(|edit| edit.attribute != attribute) {
+                let held = entity.map(|entity| self.held(entity, &write.key, attribute)).unwrap_or_default();
+                let wanted = match &self.schema.paths[*column] {
+                    Path::Simple(_) => value.items().iter().cloned().map(Item::Plain).collect(),
+                    Path::Nested(_) => self.rows(attribute, write, &held, entity),
+                };
+                edits.push(Edit { attribute, wanted, held });
+            }
+        }
+        edits
+    }
+
+    pub(super) fn held(&self, entity: &Entity, key: &str, attribute: &str) -> Vec<(Item, Text)> {
+        let ours = self.our_crosswalks(entity).filter(|(held, _)| held == key).filter_map(|(_, walk)| walk.attributes);
+        let uris: Vec<Text> =
+            ours.flat_map(|raw| serde_json::from_str::<Vec<Text>>(raw.get()).unwrap_or_default()).collect();
+        let is_ours = |uri: &Text| uris.iter().any(|own| own.strip_prefix(uri.as_str()).is_some_and(is_end_of_segment));
+        let item = |element: Element| Some((Item::of(&element)?, element.uri.and_then(json::text).filter(is_ours)?));
+        entity.elements(attribute).into_iter().flatten().filter_map(item).collect()
+    }
+
+    /// All our rows of a nested attribute. Resending dates them anew, so each mapped leaf that the write
+    /// leaves alone is first brought up to its surviving value: an old one of ours would otherwise win.
+    fn rows(&self, attribute: &str, write: &Write, held: &[(Item, Text)], entity: Option<&Entity>) -> Vec<Item> {
+        let as_row = |item: Item| if let Item::Row(row) = item { Some(row) } else { None };
+        let shown = entity.and_then(|entity| entity.elements(attribute)).unwrap_or_default();
+        let survivors: Vec<Row> =
+            shown.iter().filter(|it| it.survives()).filter_map(Item::of).filter_map(as_row).collect();
+        let mapped = self.schema.paths.iter().enumerate().filter_map(|(column, path)| match path {
+            Path::Nested(path) if path.attribute == attribute => {
+                Some((path, write.values.iter().find(|(written, _)| *written == column).map(|(_, value)| value)))
+            }
+            _ => None,
+        });
+        let mut rows: Vec<Row> = held.iter().filter_map(|(item, _)| as_row(item.clone())).collect();
+        for (path, _) in mapped.clone().filter(|(_, value)| value.is_some_and(|value| !value.is_blank())) {
+            if !rows.iter().any(|row| is_picked(path, row)) {
+                rows.push(Row::from([(path.selector.0.as_str().into(), vec![path.selector.1.as_str().into()])]));
+            }
+        }
+        for (path, written) in mapped.clone() {
+            let survivor =
+                survivors.iter().filter(|row| is_picked(path, row)).find_map(|row| row.get(path.leaf.as_str()));
+            let values = written.map(|value| value.items().to_vec()).or_else(|| survivor.cloned());
+            for row in rows.iter_mut().filter(|row| is_picked(path, row)) {
+                match values.clone().filter(|values| !values.is_empty()) {
+                    Some(values) => row.insert(path.leaf.as_str().into(), values),
+                    None => row.remove(path.leaf.as_str()),
+                };
+            }
+        }
+        rows.retain(|row| row.len() > 1 || !mapped.clone().any(|(path, _)| is_picked(path, row)));
+        rows.sort();
+        rows.dedup();
+        rows.into_iter().map(Item::Row).collect()
+    }
+}
+
+fn is_end_of_segment(rest: &str) -> bool {
+    rest.is_empty() || rest.starts_with('/')
+}

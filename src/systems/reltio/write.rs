@@ -1,0 +1,195 @@
+//! Creates and updates: one partial post for the batch, then a call for each entity that a post cannot put right.
+//! No `updateDate` is sent, so Reltio dates our values by its own clock and a fresh one does not lose.
+
+use futures_util::future::join_all;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::entity::Entity;
+use super::slice::{Edit, Item};
+use super::{Entities, entity_call, entity_id, faults};
+use crate::http::Call;
+use crate::record::{Id, Operation, Record, Text, Write};
+use crate::retry::{Cause, Fault};
+use crate::systems::Written;
+use crate::systems::json::{push_all, push_string};
+
+/// Older tenants say `status` and `error` in place of `successful` and `errors`.
+#[derive(Deserialize)]
+pub struct Outcome<'a> {
+    index: Option<usize>,
+    successful: Option<bool>,
+    status: Option<Text>,
+    #[serde(alias = "URI")]
+    uri: Option<Text>,
+    #[serde(borrow)]
+    pub object: Option<&'a RawValue>,
+    #[serde(alias = "error", default)]
+    errors: serde_json::Value,
+}
+
+#[derive(Deserialize)]
+pub struct Named {
+    #[serde(alias = "URI")]
+    pub uri: Text,
+}
+
+impl Outcome<'_> {
+    pub fn accepted(&self) -> Result<(), Fault> {
+        match self.successful.or(self.status.as_ref().map(|status| status.eq_ignore_ascii_case("ok"))) {
+            Some(true) => Ok(()),
+            None if self.errors.is_null() => Err(Fault::malformed("an item has no outcome")),
+            _ => Err(faults::of_item(&self.errors)),
+        }
+    }
+
+    fn id(&self) -> Result<Id, Fault> {
+        let inner = self.object.and_then(|raw| serde_json::from_str::<Named>(raw.get()).ok()).map(|named| named.uri);
+        let id = inner.as_ref().or(self.uri.as_ref()).map(|uri| entity_id(uri)).filter(|id| !id.is_empty());
+        id.ok_or_else(|| Fault::malformed("a saved item has no uri"))
+    }
+}
+
+pub fn original(write: &Write) -> Option<Entity<'_>> {
+    write.original.as_deref().and_then(|json| serde_json::from_str(json).ok())
+}
+
+impl Entities {
+    pub(super) async fn save(&self, writes: &[Write]) -> Result<Vec<Result<Written, Fault>>, Fault> {
+        let edits: Vec<Vec<Edit>> = writes.iter().map(|write| self.edits(write, original(write).as_ref())).collect();
+        let needs_post = |write: &Write, edits: &[Edit]| write.store_key || !edits.iter().all(Edit::is_held_already);
+        let items = || writes.iter().zip(&edits);
+        let posted: Vec<_> = items().filter(|(write, edits)| needs_post(write, edits)).collect();
+        let mut posted = self.post(&posted).await?.into_iter();
+        let finishes = items().map(|(write, edits)| {
+            let posted = if needs_post(write, edits) { posted.next() } else { None };
+            self.finish(write, edits, posted)
+        });
+        Ok(join_all(finishes.collect::<Vec<_>>()).await)
+    }
+
+    async fn post(&self, items: &[(&Write, &Vec<Edit<'_>>)]) -> Result<Vec<Result<Written, Fault>>, Fault> {
+        let Some((first, _)) = items.first() else { return Ok(Vec::new()) };
+        let mut body = Vec::new();
+        push_all(&mut body, ("[", "]"), items, |body, (write, edits)| self.push_item(body, write, edits));
+        // With `uri`, an entity born in Reltio takes our crosswalk, and a deleted one is not made again.
+        let updates = first.operation == Operation::Update;
+        let options = if updates { "partialOverride,preserveURIs,sendHidden" } else { "partialOverride" };
+        let checked = updates && items.iter().any(|(_, edits)| !edits.is_empty());
+        let call = Call::new(Method::POST, "/entities").query("options", options).json(body);
+        let call = if checked { call } else { call.query("returnUriOnly", "true") };
+        let parse = |body: &[u8]| {
+            let mut results: Vec<_> = items.iter().map(|_| Err(Fault::malformed("an item has no result"))).collect();
+            for (place, outcome) in serde_json::from_slice::<Vec<Outcome>>(body)?.into_iter().enumerate() {
+                let result = results.get_mut(outcome.index.unwrap_or(place));
+                let now = outcome.object.filter(|_| checked).and_then(|raw| self.whole_record(raw).ok());
+                *result.ok_or_else(|| Fault::malformed("a result belongs to no item"))? =
+                    outcome.accepted().and_then(|()| outcome.id()).map(|id| Written { id, now });
+            }
+            Ok(results.into_iter().map(|result| result.map_err(|f| self.client.finish(&Method::POST, f))).collect())
+        };
+        self.client.write(call, parse).await
+    }
+
+    fn push_item(&self, body: &mut Vec<u8>, write: &Write, edits: &[Edit]) {
+        body.extend(br#"{"type":"configuration/entityTypes/"#);
+        body.extend(self.schema.name.as_bytes());
+        body.push(b'"');
+        if write.operation == Operation::Update {
+            body.extend(br#","uri":"#);
+            push_string(body, &format!("entities/{}", write.id));
+        }
+        push_all(
+            body,
+            (r#","attributes":{"#, "}"),
+            edits.iter().filter(|edit| !edit.is_held_already()),
+            |body, edit| {
+                push_string(body, edit.attribute);
+                body.push(b':');
+                if edit.wanted.is_empty() {
+                    body.extend(br#"[{"value":null}]"#)
+                } else {
+                    Item::push_list(body, &edit.wanted)
+                }
+            },
+        );
+        push_all(body, (r#","crosswalks":["#, "]}"), [&write.key], |body, key| self.push_crosswalk(body, key));
+    }
+
+    pub(super) fn push_crosswalk(&self, body: &mut Vec<u8>, key: &str) {
+        body.extend(br#"{"type":"configuration/sources/"#);
+        body.extend(self.source.as_bytes());
+        body.extend(br#"","sourceTable":"#);
+        push_string(body, &self.source_table);
+        body.extend(br#","value":"#);
+        push_string(body, key);
+        body.push(b'}');
+    }
+
+    /// Deletes what the post left in our slice (a null does not clear on every tenant), and deletes and
+    /// inserts again the values that were ours already but had been overtaken.
+    async fn finish(
+        &self,
+        write: &Write,
+        edits: &[Edit<'_>],
+        posted: Option<Result<Written, Fault>>,
+    ) -> Result<Written, Fault> {
+        let partly_applied = posted.is_some();
+        let unposted = || {
+            let raw = write.original.as_deref().and_then(|json| serde_json::from_str(json).ok());
+            Ok(Written { id: write.id.clone(), now: raw.and_then(|raw| self.whole_record(raw).ok()) })
+        };
+        let written = posted.unwrap_or_else(unposted)?;
+        let Some(body) = written.now.as_ref().and_then(|now| self.corrections(write, edits, now)) else {
+            return Ok(written);
+        };
+        let call = entity_call(Method::POST, &written.id).segment("_update").query("options", "sendHidden").json(body);
+        let parse = |body: &[u8]| {
+            let Named { uri } = serde_json::from_slice(body)?;
+            if !uri.starts_with("entities/") {
+                let message = "this client may only suggest changes, so nothing was applied";
+                return Err(Fault::new(Cause::Refused, "CHANGE_REQUEST", message));
+            }
+            self.whole_record(serde_json::from_slice(body)?)
+        };
+        match self.client.write(call, parse).await {
+            Ok(now) => Ok(Written { now: Some(now), ..written }),
+            Err(fault) if fault.status == Some(404) => Err(Fault { cause: Cause::Gone, partly_applied, ..fault }),
+            Err(fault) => Err(Fault { partly_applied, ..fault }),
+        }
+    }
+
+    fn corrections(&self, write: &Write, edits: &[Edit], now: &Record) -> Option<Vec<u8>> {
+        let entity: Entity = serde_json::from_str(now.original.as_deref()?).ok()?;
+        let mut changes: Vec<(Text, Option<&[Item]>)> = Vec::new();
+        for edit in edits {
+            let renew = edit.is_held_already() && !edit.wanted.is_empty();
+            let was_held = |item: &Item| edit.held.iter().any(|(earlier, _)| earlier == item);
+            let held = self.held(&entity, &write.key, edit.attribute);
+            // If no more is held than was sent, any difference is Reltio's own spelling of it.
+            let has_leftovers = held.len() > edit.wanted.len();
+            let stale = held
+                .into_iter()
+                .filter(|(item, _)| renew || (has_leftovers && was_held(item) && !edit.wanted.contains(item)));
+            changes.extend(stale.map(|(_, uri)| (uri, None)));
+            if renew {
+                changes.push((format!("entities/{}/attributes/{}", now.id, edit.attribute).into(), Some(&edit.wanted)));
+            }
+        }
+        let mut body = Vec::new();
+        push_all(&mut body, ("[", "]"), &changes, |body, (uri, inserted)| {
+            body.extend(br#"{"uri":"#);
+            push_string(body, uri);
+            match inserted {
+                None => body.extend(br#","type":"DELETE_ATTRIBUTE""#),
+                Some(items) => {
+                    body.extend(br#","type":"INSERT_ATTRIBUTE","newValue":"#);
+                    Item::push_list(body, items);
+                }
+            }
+            push_all(body, (r#","crosswalk":"#, "}"), [&write.key], |body, key| self.push_crosswalk(body, key));
+        });
+        (!changes.is_empty()).then_some(body)
+    }
+}
