@@ -128,10 +128,7 @@ impl Attempt {
             Step::Again(_) => Err(Then::Transaction),
             Step::GiveUp(then) => Err(then),
             // The next round finds the doubt stored, and parks it.
-            Step::InDoubt => {
-                case.answered = true;
-                Ok(Duration::ZERO)
-            }
+            Step::InDoubt => Ok(Duration::ZERO),
         }
     }
 

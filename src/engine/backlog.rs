@@ -132,6 +132,9 @@ impl Backlog {
                 jobs.extend(self.ready.remove(&id));
             }
         }
+        if self.ready.is_empty() {
+            self.order.iter_mut().for_each(VecDeque::clear);
+        }
         jobs
     }
 

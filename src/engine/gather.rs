@@ -21,8 +21,6 @@ pub struct Case {
     /// Of the source's values, once a round has planned from them.
     pub digest: Option<Print>,
     pub in_cycle: bool,
-    /// Its replay's approval has been used.
-    pub answered: bool,
     /// A write has found its target gone.
     pub met_gone: bool,
     /// Set when this round has nothing more to gather for it.
@@ -65,7 +63,6 @@ impl Case {
             ticket: None,
             digest: None,
             in_cycle: false,
-            answered: false,
             met_gone: false,
             found: None,
         }
@@ -93,6 +90,10 @@ pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result
     let Gatherer { drafts, reads, .. } = gatherer;
     for draft in drafts {
         draft.case.digest = Some(context.mapping.digest(side, &draft.situation.source));
+        if !draft.polled {
+            // What the poll saw has been overtaken, for any later round too.
+            draft.case.job.reason = Reason::Retry;
+        }
         draft.case.found = Some(Found::Situation(draft.situation));
     }
     let tidying = reads.tidying;
@@ -150,7 +151,7 @@ impl<'a> Gatherer<'a> {
             let mut situation = Box::new(Situation::new(side, source));
             situation.doubts = doubts.flatten().unwrap_or_default();
             situation.in_cycle = case.in_cycle || context.dry;
-            situation.answer = case.ticket.as_ref().filter(|_| !case.answered).and_then(|ticket| ticket.replay.clone());
+            situation.answer = case.ticket.as_ref().and_then(|ticket| ticket.replay.clone());
             let mut draft = Draft { case, situation, polled };
             draft.claim(side.other(), links.iter().map(|link| &link.ids[side.other()]));
             draft.situation.pairs = links.into_iter().map(|link| Pair::new(link, true)).collect();

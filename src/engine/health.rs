@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::pulse::Pulse;
 use crate::profile::SystemProfile;
 use crate::retry::{Cause, Fault};
 use crate::systems::System;
@@ -19,7 +19,7 @@ pub struct Remote {
     pause: parking_lot::Mutex<Option<(Fault, String)>>,
     /// When the latest probe that succeeded began.
     answered: tokio::sync::Mutex<Option<Instant>>,
-    pulse: watch::Sender<()>,
+    pulse: Pulse,
 }
 
 /// The waits before each look at something that is broken: `first`, doubling up to five minutes.
@@ -29,7 +29,7 @@ pub fn patience(first: Duration) -> impl Iterator<Item = Duration> {
 }
 
 impl Remote {
-    pub(super) fn new(profile: &SystemProfile, api: Arc<dyn System>, pulse: watch::Sender<()>) -> Self {
+    pub(super) fn new(profile: &SystemProfile, api: Arc<dyn System>, pulse: Pulse) -> Self {
         Self { profile: profile.clone(), api, pause: Default::default(), answered: Default::default(), pulse }
     }
 
@@ -42,14 +42,14 @@ impl Remote {
         if self.pause.lock().replace((fault, object.into())).is_none() {
             tracing::warn!(system, code, "paused; `tandem status` has the reason");
         }
-        self.pulse.send_replace(());
+        self.pulse.beat();
     }
 
     pub(super) fn resume(&self) {
         if self.pause.lock().take().is_some() {
             tracing::info!(system = self.profile.name, "resumed");
         }
-        self.pulse.send_replace(());
+        self.pulse.beat();
     }
 
     /// Asked after a call has failed. One probe answers for every call that had failed before it began.
@@ -78,8 +78,8 @@ impl Remote {
 
     /// Probes whenever it is paused, for ever.
     pub(super) async fn watch_over(&self) {
-        let mut pulse = self.pulse.subscribe();
-        while pulse.wait_for(|()| self.pause.lock().is_some()).await.is_ok() {
+        loop {
+            self.pulse.until(|| self.pause.lock().is_some()).await;
             for wait in patience(self.profile.poll) {
                 let Some((fault, object)) = self.pause.lock().clone() else { break };
                 tokio::time::sleep(wait.max(fault.retry_after.unwrap_or_default())).await;

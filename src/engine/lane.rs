@@ -71,9 +71,9 @@ impl Lane {
         while let Some(page) = rows.next().await? {
             self.doorbell.rows.lock().extend(page.into_iter().map(|(row, _)| row));
         }
-        let mut pulse = self.context.engine.pulse.subscribe();
+        let pulse = self.context.engine.pulse.clone();
         while !self.stop.is_cancelled() {
-            let recall_at = self.backlog.recall();
+            let (beat, recall_at) = (pulse.next(), self.backlog.recall());
             let is_open = self.is_open();
             if is_open {
                 self.refill().await?;
@@ -94,7 +94,7 @@ impl Lane {
                     self.lingering_since = None;
                 }
                 () = self.doorbell.ring.notified() => self.next_due = Some(Millis(0)),
-                _ = pulse.changed() => {}
+                () = beat => {}
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
         }
@@ -159,7 +159,7 @@ impl Lane {
             && self.doorbell.rows.lock().last().is_none_or(|row| priority_of(row) == Priority::Live)
             && !signals.loaded[self.side].swap(true, Ordering::SeqCst)
         {
-            self.context.engine.beat();
+            self.context.engine.pulse.beat();
         }
     }
 

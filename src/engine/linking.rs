@@ -5,7 +5,7 @@ use super::backlog::Reason;
 use super::gather::{Draft, Found, Gatherer};
 use super::{Context, Trouble};
 use crate::plan::{Clue, Link, Mapping, Pair, Unconfirmed};
-use crate::record::{Id, Millis, Print, Record, Side};
+use crate::record::{Id, Print, Record, Side, Sides};
 use crate::store::StoreError;
 use crate::systems::id_spelling;
 
@@ -99,7 +99,7 @@ impl Gatherer<'_> {
     async fn look_up_doubts(&self, leads: &mut [Leads]) -> Result<(), Trouble> {
         let (context, side, target) = (self.context, self.side, &self.context.objects[self.side.other()]);
         let is_worth_a_call = |doubt: &Unconfirmed, source: &Record| {
-            target.traits().finds_in_bulk || doubt.until > Millis(0) || likeness(context, doubt, side, source) < 1.0
+            target.traits().finds_in_bulk || doubt.is_late || likeness(context, doubt, side, source) < 1.0
         };
         let doubtful = self.drafts.iter().zip(leads).filter(|(Draft { situation, .. }, _)| {
             situation.doubts.iter().any(|doubt| is_worth_a_call(doubt, &situation.source))
@@ -176,7 +176,7 @@ impl Gatherer<'_> {
                 let own = &situation.source.id;
                 let is_sound = match basis {
                     Basis::Chosen => target.is_live(),
-                    Basis::Holds => target.keys.contains(own) || target.ended_keys.contains(own),
+                    Basis::Holds => !target.is_live() || target.keys.contains(own) || target.ended_keys.contains(own),
                     Basis::Named => true,
                 };
                 let is_full = situation.pairs.iter().any(|pair| side == Side::Left || pair.link.ids.left == id);
@@ -194,7 +194,9 @@ impl Gatherer<'_> {
                     situation.ambiguous.push(id);
                 } else {
                     let doubts = doubts.unwrap_or_else(|| situation.doubts.clone());
-                    let pair = Pair::new(Link::new(side, own.clone(), id).born_of(&doubts), false);
+                    let records = Sides::from(side, &situation.source, target);
+                    let shown = |it: &Unconfirmed| likeness(self.context, it, it.target, records[it.target]);
+                    let pair = Pair::new(Link::new(side, own.clone(), id).born_of(doubts, shown), false);
                     if target.is_live() { situation.pairs.push(pair) } else { gone = gone.or(Some(pair)) }
                 }
             }

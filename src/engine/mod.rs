@@ -16,6 +16,7 @@ mod layout;
 mod linking;
 mod matching;
 mod poller;
+mod pulse;
 mod reads;
 mod retention;
 mod round;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock, watch};
+use tokio::sync::{Notify, RwLock};
 use tokio_util::sync::CancellationToken;
 
 pub use context::{Context, Trouble};
@@ -42,6 +43,7 @@ use crate::profile::Profile;
 use crate::record::{Clock, Millis, Side, Sides};
 use crate::store::Store;
 use crate::systems::System;
+use pulse::Pulse;
 
 pub struct Engine {
     pub profile: Arc<Profile>,
@@ -51,8 +53,7 @@ pub struct Engine {
     pub remotes: Vec<Remote>,
     /// In the order of the profile's syncs.
     pub syncs: Vec<SyncSignals>,
-    /// Sent whenever something that a task may be waiting for has changed.
-    pulse: watch::Sender<()>,
+    pulse: Pulse,
     /// Rung when a link is made, or a record starts to wait for one.
     links_changed: Notify,
     /// Read-locked while the tasks run.
@@ -109,7 +110,7 @@ impl SyncSignals {
 
 impl Engine {
     pub fn new(profile: Arc<Profile>, store: Store, systems: Vec<Arc<dyn System>>, clock: Clock) -> Arc<Self> {
-        let pulse = watch::Sender::new(());
+        let pulse = Pulse::default();
         let remotes = profile.systems.iter().zip(systems).map(|(system, api)| Remote::new(system, api, pulse.clone()));
         Arc::new(Self {
             remotes: remotes.collect(),
@@ -132,13 +133,5 @@ impl Engine {
 
     pub fn changes_handled(&self) -> u64 {
         self.syncs.iter().map(|sync| sync.handled.load(Ordering::Relaxed)).sum()
-    }
-
-    fn beat(&self) {
-        self.pulse.send_replace(());
-    }
-
-    async fn until(&self, holds: impl Fn() -> bool) {
-        let _ = self.pulse.subscribe().wait_for(|()| holds()).await;
     }
 }

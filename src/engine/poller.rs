@@ -114,7 +114,7 @@ impl<'a> Reader<'a> {
         fault: &Mutex<Option<String>>,
     ) -> Result<bool, StoreError> {
         let (context, side) = (self.context, self.side);
-        context.engine.until(|| context.remote(side).pause_reason().is_none()).await;
+        context.engine.pulse.until(|| context.remote(side).pause_reason().is_none()).await;
         self.count = 0;
         let failure = match (Scan { context, side, checkpoint, sink: self }).through(to, feeds).await {
             Ok(()) => None,
@@ -133,7 +133,7 @@ impl<'a> Reader<'a> {
                     "a poll failed; `tandem status` has the reason"
                 );
             }
-            context.engine.beat();
+            context.engine.pulse.beat();
             sleep(failure.retry_after.unwrap_or_default()).await;
         }
         Ok(false)
@@ -170,7 +170,7 @@ pub async fn follow(context: &Context, side: Side) -> Result<(), StoreError> {
             let from = checkpoint.from.max(server_time - overlap);
             reader.finish(&mut checkpoint, from).await?;
             *signals.polled_since.lock() = began;
-            context.engine.beat();
+            context.engine.pulse.beat();
         } else if remote.pause_reason().is_some() {
             continue;
         } else {
@@ -205,7 +205,7 @@ pub async fn sweep(context: &Context, side: Side) -> Result<(), StoreError> {
             wait = span;
         }
         *signals.swept_since.lock() = began;
-        context.engine.beat();
+        context.engine.pulse.beat();
         tokio::select! {
             biased;
             () = signals.sweep_now.notified() => {}
@@ -226,6 +226,6 @@ async fn read_history(context: &Context, side: Side) -> Result<(), StoreError> {
     state.store.commit(batch).await?;
     tracing::info!(side = side.name(), records = reader.count, "history read");
     signals.history_read.store(true, Ordering::SeqCst);
-    context.engine.beat();
+    context.engine.pulse.beat();
     Ok(())
 }

@@ -3,7 +3,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use tokio::sync::OwnedRwLockReadGuard;
@@ -13,14 +12,10 @@ use super::gather::{Case, Found, gather};
 use super::settle::Verdict;
 use super::{Context, Trouble};
 use crate::plan::{Conflict, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
-use crate::record::{Id, Millis, Operation, Print, Record, Side, Sides, Write};
+use crate::record::{Id, Operation, Print, Record, Side, Sides, Write};
 use crate::retry::{Cause, Fault, Landed, code};
 use crate::store::{Batch, Intent, Priority, StoreError};
 use crate::systems::Written;
-
-/// How long a write that got no answer may yet land.
-const LATE: Duration = Duration::from_secs(600);
-const DOUBTS_KEPT: usize = 16;
 
 pub enum Outcome {
     /// Another transaction has one of its records.
@@ -143,6 +138,8 @@ impl<'a> Sender<'a> {
             }
             if let Some((write, after)) = step.write.take() {
                 calls.entry(write.operation).or_default().push((write, Outgoing { case, situation, step, after }));
+            } else {
+                step.then.into_iter().for_each(|(side, id)| self.nudges[side].push(Work::Check(id)));
             }
         }
         for pair in situation.pairs.iter().filter(|pair| !pair.stored) {
@@ -242,9 +239,7 @@ impl<'a> Sender<'a> {
             self.context.signals().written.fetch_add(1, Ordering::Relaxed);
         }
         self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
-        if step.unfinished {
-            self.nudges[self.side].push(Work::Check(source.id.clone()));
-        }
+        step.then.into_iter().for_each(|(side, id)| self.nudges[side].push(Work::Check(id)));
         if let Some(now) = written.now {
             self.note_overruled(&after, &step.sent, source, &now);
         }
@@ -268,16 +263,11 @@ impl<'a> Sender<'a> {
     }
 
     fn failed(&mut self, Outgoing { situation, step, .. }: Outgoing, fault: &Fault) {
-        let until = match fault.landed() {
-            Landed::No => None,
-            Landed::Maybe => Some(Millis(0)),
-            Landed::MaybeLater => Some(self.context.now() + LATE),
-        };
         step.destroys.iter().for_each(|&what| self.context.allowance.lock().refund(what));
-        if let Some(until) = until.filter(|_| !step.sent.is_empty()) {
+        if fault.landed() != Landed::No && !step.sent.is_empty() {
             let left = step.link.map(|link| link.ids.left);
             let intent = Intent { source: situation.source.id.clone(), link: left, fields: step.sent };
-            doubt(self.context, self.side, intent, until, &mut self.round.batch);
+            doubt(self.context, self.side, intent, fault.landed() == Landed::MaybeLater, &mut self.round.batch);
         }
     }
 
@@ -298,25 +288,14 @@ impl Outgoing<'_> {
 }
 
 /// Remembers a write that may have landed.
-fn doubt(context: &Context, source: Side, intent: Intent, until: Millis, batch: &mut Batch) {
-    let write = Unconfirmed { target: source.other(), fields: intent.fields, until };
-    let add = move |writes: &mut Vec<Unconfirmed>| {
-        writes.retain(|earlier| earlier.until > Millis(0) || earlier.fields != write.fields);
-        if writes.len() >= DOUBTS_KEPT {
-            writes.remove(1);
-        }
-        writes.push(write.clone());
-    };
+fn doubt(context: &Context, source: Side, intent: Intent, is_late: bool, batch: &mut Batch) {
+    let write = Unconfirmed { target: source.other(), fields: intent.fields, at: context.now(), is_late };
     match intent.link {
-        Some(left) => context.state.links().update(batch, left, move |mut link| {
-            link.iter_mut().for_each(|link| add(&mut link.unconfirmed));
-            link
-        }),
-        None => context.state.doubts(source).update(batch, intent.source, move |doubts| {
-            let mut doubts = doubts.unwrap_or_default();
-            add(&mut doubts);
-            Some(doubts)
-        }),
+        Some(left) => context.state.links().update(batch, left, move |link| Some(link?.doubting(write.clone()))),
+        None => context
+            .state
+            .doubts(source)
+            .update(batch, intent.source, move |doubts| Some(write.clone().added_to(doubts.unwrap_or_default()))),
     }
 }
 
@@ -324,7 +303,7 @@ fn doubt(context: &Context, source: Side, intent: Intent, until: Millis, batch: 
 pub async fn recover(context: &Context, side: Side) -> Result<(), StoreError> {
     let mut batch = Batch::default();
     for (row, intents) in context.state.intents(side).pages(b"", 16).all().await? {
-        intents.into_iter().for_each(|intent| doubt(context, side, intent, context.now() + LATE, &mut batch));
+        intents.into_iter().for_each(|intent| doubt(context, side, intent, true, &mut batch));
         context.state.intents(side).delete(&mut batch, row);
     }
     context.state.store.commit(batch).await

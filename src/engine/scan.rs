@@ -48,7 +48,7 @@ impl<'a> MidWindow<'a> {
 impl Drop for MidWindow<'_> {
     fn drop(&mut self) {
         self.1.mid_window.fetch_sub(1, Ordering::SeqCst);
-        self.0.engine.beat();
+        self.0.engine.pulse.beat();
     }
 }
 

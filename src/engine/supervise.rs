@@ -89,7 +89,7 @@ impl Engine {
             if self.syncs[index].problem.lock().replace(problem.clone()).as_ref() != Some(&problem) {
                 tracing::error!(problem, "the sync is paused");
             }
-            self.beat();
+            self.pulse.beat();
             if began.elapsed() > HEALTHY_RUN {
                 waits = patience(poll);
             }
@@ -99,7 +99,7 @@ impl Engine {
 
     async fn run_sync(self: Arc<Self>, index: usize, stop: CancellationToken) -> Result<(), Trouble> {
         let opening = async {
-            self.until(|| self.paused_remote(index).is_none()).await;
+            self.pulse.until(|| self.paused_remote(index).is_none()).await;
             self.store.settled().await;
             let context = Context::open(&self, index, false).await?;
             for side in Side::BOTH {
@@ -141,7 +141,7 @@ impl Engine {
                 let readers = Side::BOTH.map(|side| &self.syncs[index].readers[side]);
                 readers.iter().all(|reader| *reader.polled_since.lock() >= began && *reader.swept_since.lock() >= began)
             };
-            self.until(|| (0..self.syncs.len()).all(|index| self.is_stuck(index) || is_read(index))).await;
+            self.pulse.until(|| (0..self.syncs.len()).all(|index| self.is_stuck(index) || is_read(index))).await;
             loop {
                 waiters::look(self).await?;
                 if self.is_idle().await? {

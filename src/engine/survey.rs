@@ -102,7 +102,7 @@ fn has_drifted(context: &Context, side: Side, record: &Record, link: &Link) -> b
     let mut fields = context.mapping.fields.iter().filter(|field| !field.spec.on_create_only);
     link.is_active()
         && link.outside == Sides::default()
-        && fields.any(|field| field.print(side, record) != link.base(field.slot)[side])
+        && fields.any(|field| link.is_edited(field.slot, side, field.print(side, record)))
 }
 
 fn suspect(scratch: &SyncState, side: Side, work: Work, batch: &mut Batch) {
@@ -200,7 +200,7 @@ pub(super) async fn reconcile(context: &Context) -> Result<(), StoreError> {
     loop {
         let due = reconciled.get(b"").await?.unwrap_or_default() + every;
         tokio::time::sleep(due.since(context.now())).await;
-        engine.until(|| context.signals().is_loaded() && !context.is_paused()).await;
+        engine.pulse.until(|| context.signals().is_loaded() && !context.is_paused()).await;
         let surveyed =
             async { survey(Context::open(engine, context.index, true).await?, Purpose::Repair, &Unobserved).await };
         match surveyed.await {

@@ -154,7 +154,8 @@ fn view(mapping: &Mapping, situation: &Situation, pair: Option<&Pair>, plan: &Pl
 
 fn note(field: &Field, link: &Link, records: Sides<Option<&Record>>) -> String {
     let base = link.base(field.slot);
-    let edited = Side::BOTH.map(|side| records[side].is_some_and(|record| field.print(side, record) != base[side]));
+    let edited = Side::BOTH
+        .map(|side| records[side].is_some_and(|record| link.is_edited(field.slot, side, field.print(side, record))));
     let side = match edited {
         _ if base.left == Print::UNKNOWN => return "differs, with no earlier common value".into(),
         [true, true] => return "changed on both sides".into(),

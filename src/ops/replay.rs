@@ -114,6 +114,7 @@ impl Replay {
             let (matches, mut new) = (approves == code::AMBIGUOUS_MATCH, old.clone());
             let answer = Answer {
                 approves: approves.clone(),
+                at: tenant.clock.now(),
                 keep: self.keep.filter(|_| approves == code::CONFLICT),
                 link: self.link.clone().filter(|_| matches),
                 create: self.create && matches,

@@ -23,8 +23,18 @@ pub fn decide(mapping: &Mapping, situation: &Situation, moment: &Moment, allowan
     } else {
         planner.linked();
     }
+    planner.plan.steps.iter_mut().for_each(hand_on_key);
     planner.plan.nudges.extend(situation.contested.iter().map(|id| (Side::Right, Work::Retry(id.clone()))));
     planner.plan
+}
+
+/// When a left record is gone and its entity is not, another left record there may have to take the link field.
+fn hand_on_key(step: &mut Step) {
+    let after = step.write.as_ref().map(|(_, link)| link).or(step.link.as_ref());
+    let ends = |link: &&Link| link.gone.left == Gone::Yes && link.gone.right == Gone::No;
+    if let Some(link) = after.filter(ends).filter(|_| step.before.as_ref().is_some_and(Link::is_active)) {
+        step.then.push((Side::Right, link.ids.right.clone()));
+    }
 }
 
 pub(super) struct Planner<'a> {
@@ -67,12 +77,15 @@ impl Planner<'_> {
         }
         let asked = self.situation.answer.as_ref().is_some_and(|answer| answer.create);
         let keyless = !self.mapping.sync.sides[side.other()].stores_key();
+        // An approval covers the creates that the person could know of, and not the one that it leads to.
+        let waiver = self.situation.answer.as_ref().filter(|_| asked || self.situation.approves(code::OUTCOME_UNKNOWN));
+        let is_waived = |doubt: &Unconfirmed| waiver.is_some_and(|answer| doubt.at < answer.at);
         if !contested.is_empty() {
             self.wait_for_link(*side, &source.id);
         } else if !ambiguous.is_empty() && !asked {
             let message = format!("it shares a match key with {}, and no one pair stands out", ambiguous.join(", "));
             self.hold(code::AMBIGUOUS_MATCH, message);
-        } else if keyless && !doubts.is_empty() && !self.situation.approves(code::OUTCOME_UNKNOWN) {
+        } else if keyless && doubts.iter().any(|doubt| !is_waived(doubt)) {
             let message = "a create got no clear answer, and with no link field it cannot be looked up; \
                            if the record is not there, a replay creates it";
             self.hold(code::OUTCOME_UNKNOWN, message);
@@ -98,13 +111,14 @@ impl Planner<'_> {
                     prints[target] = field.print_of(target, &value);
                     write.values.push((column, value));
                 }
+                // These get no base, so they are sent once they can be.
                 Some((_, Ok(value))) if !value.is_blank() => {
-                    prints[*side] = Print::OWED;
-                    step.unfinished = true;
+                    step.then = vec![(*side, source.id.clone())];
+                    continue;
                 }
                 Some((_, Err(Snag::Waits(parent)))) => {
-                    prints[*side] = Print::OWED;
                     self.plan.waits.push(parent);
+                    continue;
                 }
                 Some((_, Err(Snag::Refused(fault)))) => self.plan.faults.push(fault),
                 _ => {}
@@ -116,7 +130,7 @@ impl Planner<'_> {
         }
         let mut link = Link::new(*side, source.id.clone(), Id::default());
         link.confirm(&step.sent);
-        link.doubt_creates(self.situation.doubts.iter().filter(|doubt| doubt.until > self.moment.now).cloned());
+        link.doubt_creates(self.situation.doubts.iter().filter(|doubt| doubt.may_yet_land(self.moment.now)).cloned());
         write.store_key = self.mapping.writes_key(target);
         link.keyed[target] = write.store_key;
         step.before = replaced.filter(|pair| pair.stored).map(|pair| pair.link.clone());

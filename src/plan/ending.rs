@@ -95,7 +95,8 @@ impl Planner<'_> {
             link.gone[other] = Gone::Owed;
             let write = self.write(Operation::Restore, &link, target);
             let after = Link { gone: Sides::default(), ..link.clone() };
-            self.plan.steps.push(Step { write: Some((write, after)), unfinished: true, ..pair.step(link) });
+            let then = vec![(self.situation.side, self.situation.source.id.clone())];
+            self.plan.steps.push(Step { write: Some((write, after)), then, ..pair.step(link) });
         } else if self.situation.pairs.iter().any(|pair| pair.link.is_active()) {
             self.plan.steps.push(pair.step(pair.link.clone()));
         } else if self.situation.approves(code::COUNTERPART_DELETED) {
@@ -192,8 +193,9 @@ impl Planner<'_> {
     fn relink(&mut self, pair: &Pair, right: &Id, merged_from: Option<&Id>) {
         let mut link = pair.link.clone();
         (link.ids.right, link.keyed.left) = (right.clone(), false);
-        link.merged_from =
-            merged_from.filter(|_| link.is_active()).map(|id| link.merged_from.take().unwrap_or(id.clone()));
+        // In a chain of merges, the question about the latest takes over from any earlier one.
+        self.plan.nudges.extend(link.merged_from.take().map(|earlier| (Side::Right, Work::Retry(earlier))));
+        link.merged_from = merged_from.filter(|_| link.is_active()).cloned();
         self.plan.steps.push(pair.step(link));
         self.plan.nudges.push((Side::Right, Work::Retry(right.clone())));
     }
@@ -228,8 +230,8 @@ impl Planner<'_> {
     fn edits_lost(&self, link: &Link, target: &Record) -> Vec<Conflict> {
         let (winner, side) = (self.situation.side, self.situation.side.other());
         let edited = |field: &&Field| {
-            let base = link.base(field.slot);
-            field.follows(side) && base != Sides::default() && field.print(side, target) != base[side]
+            let has_base = link.base(field.slot) != Sides::default();
+            field.follows(side) && has_base && link.is_edited(field.slot, side, field.print(side, target))
         };
         let conflict = |field: &Field| {
             let lost = field.value(side, target).unwrap_or_default();

@@ -1,14 +1,21 @@
 //! What is remembered about a pair of records. A base moves only when both sides are known to hold it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Id, Millis, Print, Side, Sides};
+
+const LATEST_LANDING: Duration = Duration::from_secs(600);
+const DOUBTS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Link {
     pub ids: Sides<Id>,
     /// By slot: each side's print when the two last agreed.
     pub base: Vec<Base>,
+    /// Slots whose value on this side must still be sent, though it has not changed.
+    pub owed: Vec<(usize, Side)>,
     /// Whether each side's record holds the other's id.
     pub keyed: Sides<bool>,
     pub gone: Sides<Gone>,
@@ -53,8 +60,25 @@ pub struct Sent {
 pub struct Unconfirmed {
     pub target: Side,
     pub fields: Vec<Sent>,
-    /// A direct read after this settles it either way.
-    pub until: Millis,
+    /// When we stopped waiting for its answer.
+    pub at: Millis,
+    /// It got no answer, so it may be still on its way. Otherwise one direct read settles it.
+    pub is_late: bool,
+}
+
+impl Unconfirmed {
+    pub fn may_yet_land(&self, now: Millis) -> bool {
+        self.is_late && now.since(self.at) < LATEST_LANDING
+    }
+
+    pub fn added_to(self, mut writes: Vec<Unconfirmed>) -> Vec<Unconfirmed> {
+        writes.retain(|earlier| earlier.is_late || self.is_late || earlier.fields != self.fields);
+        if writes.len() >= DOUBTS_KEPT {
+            writes.remove(0);
+        }
+        writes.push(self);
+        writes
+    }
 }
 
 /// Our latest write of a field, kept to notice a system that undoes it.
@@ -109,12 +133,28 @@ impl Link {
     }
 
     /// The link of a record that one of our doubtful creates turns out to have made.
-    pub fn born_of(mut self, attempts: &[Unconfirmed]) -> Self {
-        let mut attempts = attempts.to_vec();
-        if !attempts.is_empty() {
-            self.confirm(&attempts.remove(0).fields);
+    /// `likeness` says how much of an attempt the record shows. Any other attempt may yet land.
+    pub fn born_of(mut self, mut attempts: Vec<Unconfirmed>, likeness: impl Fn(&Unconfirmed) -> f32) -> Self {
+        attempts.sort_by(|a, b| likeness(a).total_cmp(&likeness(b)).then(b.is_late.cmp(&a.is_late)));
+        if let Some(best) = attempts.pop() {
+            self.confirm(&best.fields);
+            let is_certain = attempts.is_empty() || likeness(&best) == 1.0;
+            attempts.extend((!is_certain).then_some(best));
         }
         self.doubt_creates(attempts);
+        self
+    }
+
+    /// After an update with no clear answer. What the source held is noted, so that a change back shows as one.
+    pub fn doubting(mut self, write: Unconfirmed) -> Self {
+        let (target, source) = (write.target, write.target.other());
+        for sent in &write.fields {
+            let base = self.base(sent.slot);
+            if base != Sides::default() {
+                self.owe(sent.slot, Sides::from(source, sent.prints[source], base[target]), source);
+            }
+        }
+        self.unconfirmed = write.added_to(self.unconfirmed);
         self
     }
 
@@ -139,6 +179,18 @@ impl Link {
             self.base.resize(slot + 1, Base::Unknown);
         }
         self.base[slot] = prints.into();
+        self.owed.retain(|(owed, _)| *owed != slot);
+    }
+
+    /// Takes `seen` as the base, with the value on `source` still to cross.
+    pub fn owe(&mut self, slot: usize, seen: Sides<Print>, source: Side) {
+        self.set_base(slot, seen);
+        self.owed.push((slot, source));
+    }
+
+    /// Whether this side has a value that the other has not been given. A field that was not read has none.
+    pub fn is_edited(&self, slot: usize, side: Side, seen: Print) -> bool {
+        seen != Print::UNKNOWN && (seen != self.base(slot)[side] || self.owed.contains(&(slot, side)))
     }
 
     pub fn confirm(&mut self, fields: &[Sent]) {
@@ -151,14 +203,21 @@ impl Link {
         self.unconfirmed.iter().any(|write| write.target == side && write.fields.iter().any(|sent| sent.slot == slot))
     }
 
-    /// If a field now shows the value of an unconfirmed write, that write has landed and its base holds.
+    /// If a field has changed to the value of an unconfirmed write, that write has landed. It is no edit,
+    /// and if the source has moved on since, the newer value is owed.
     pub fn recognise(&mut self, slot: usize, seen: Sides<Print>) {
-        let base = self.base(slot);
-        let landed = self.unconfirmed.iter_mut().rev().find_map(|write| {
-            let side = write.target;
-            let shows = |sent: &Sent| sent.slot == slot && sent.prints[side] == seen[side] && seen[side] != base[side];
-            write.fields.iter().position(shows).map(|index| write.fields.remove(index))
-        });
-        self.confirm(landed.as_slice());
+        for target in Side::BOTH {
+            let base = self.base(slot);
+            let shows = |sent: &Sent| sent.slot == slot && sent.prints[target] == seen[target];
+            let writes = self.unconfirmed.iter_mut().filter(|it| it.target == target && seen[target] != base[target]);
+            // Of writes that look alike, the one that could still be on its way is kept.
+            let candidates = writes.filter_map(|write| Some((write.fields.iter().position(shows)?, write)));
+            if let Some((index, write)) = candidates.min_by_key(|(_, write)| (write.is_late, write.at)) {
+                let source = target.other();
+                let sent = write.fields.remove(index).prints;
+                let earlier = if base == Sides::default() { sent[source] } else { base[source] };
+                self.owe(slot, Sides::from(target, seen[target], earlier), source);
+            }
+        }
     }
 }

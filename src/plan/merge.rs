@@ -63,11 +63,11 @@ pub fn compare<'a>(
             continue;
         }
         link.recognise(field.slot, seen);
-        if link.base(field.slot) != seen {
+        if Side::BOTH.into_iter().any(|side| link.is_edited(field.slot, side, seen[side])) {
             Rivals { mapping, field, records, seen, moment }.settle(link, keep, &mut merge);
         }
     }
-    link.unconfirmed.retain(|write| write.until > moment.now && !write.fields.is_empty());
+    link.unconfirmed.retain(|write| write.may_yet_land(moment.now) && !write.fields.is_empty());
     merge
 }
 
@@ -89,7 +89,9 @@ impl<'a> Rivals<'a, '_> {
         merge.differing.push(&field.name);
         let first = base == Sides::default();
         // With no common past, whoever has a value has "changed" it, so a blank never replaces one.
-        let edited = Sides::from_fn(|side| if first { !self.value(side).is_blank() } else { seen[side] != base[side] });
+        let edited = Sides::from_fn(|side| {
+            if first { !self.value(side).is_blank() } else { link.is_edited(field.slot, side, seen[side]) }
+        });
         let source = match Side::BOTH.map(|side| edited[side] && field.follows(side)) {
             [true, false] => Side::Left,
             [false, true] => Side::Right,
@@ -104,7 +106,7 @@ impl<'a> Rivals<'a, '_> {
         let target = source.other();
         if edited[target] && field.spec.ends[source].column().is_some() {
             // Settled once and for all: later stamps, ours among them, cannot turn it round.
-            link.set_base(field.slot, Sides::from(source, Print::OWED, seen[target]));
+            link.owe(field.slot, seen, source);
             let (kept, lost) = (self.value(source), self.value(target));
             merge.conflicts.push(Conflict {
                 field: field.name.clone(),

@@ -91,8 +91,8 @@ pub struct Step {
     pub sent: Vec<Sent>,
     pub conflicts: Vec<Conflict>,
     pub destroys: Vec<Destruction>,
-    /// The source has more to send once this write has landed.
-    pub unfinished: bool,
+    /// Records that have more to send once this step is done.
+    pub then: Vec<(Side, Id)>,
 }
 
 impl Situation {

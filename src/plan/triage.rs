@@ -58,7 +58,7 @@ fn has_moved(mapping: &Mapping, side: Side, record: &Record, link: &Link) -> boo
     let partner = &link.ids[side.other()];
     let present = record.is_live() && !record.ended_keys.contains(partner);
     if !present || !link.is_active() {
-        return present == (link.gone[side] == Gone::Yes);
+        return present == (link.gone[side] == Gone::Yes) || link.gone[side.other()] == Gone::Owed;
     }
     let outside = !mapping.in_scope(side, record);
     if outside || link.outside[side] {
@@ -68,6 +68,6 @@ fn has_moved(mapping: &Mapping, side: Side, record: &Record, link: &Link) -> boo
     lost_key
         || mapping.fields.iter().any(|field| {
             (field.follows(side) || link.doubts(side, field.slot))
-                && ![Print::UNKNOWN, link.base(field.slot)[side]].contains(&field.print(side, record))
+                && link.is_edited(field.slot, side, field.print(side, record))
         })
 }

@@ -70,8 +70,6 @@ impl Print {
     /// No common value is known, or the field was not read.
     pub const UNKNOWN: Print = Print(0);
     pub const BLANK: Print = Print(1);
-    /// As a base it equals no value, so the field stays changed until it has been written.
-    pub const OWED: Print = Print(2);
 
     pub fn of(bytes: &[u8]) -> Print {
         Print::UNKNOWN.then(bytes)
@@ -79,7 +77,7 @@ impl Print {
 
     /// A print of this one followed by `bytes`.
     pub fn then(self, bytes: &[u8]) -> Print {
-        Print(xxh3_64_with_seed(bytes, self.0).max(Print::OWED.0 + 1))
+        Print(xxh3_64_with_seed(bytes, self.0).max(Print::BLANK.0 + 1))
     }
 
     pub fn of_all(prints: impl IntoIterator<Item = Print>) -> Print {

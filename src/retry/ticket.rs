@@ -52,6 +52,7 @@ pub struct Failure {
 pub struct Answer {
     /// The code of the failure that was replayed. Any other decision still has to be asked.
     pub approves: String,
+    pub at: Millis,
     pub keep: Option<Side>,
     pub link: Option<Id>,
     pub create: bool,

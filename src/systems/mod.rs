@@ -1,8 +1,8 @@
 //! What the engine asks of any system. Everything particular to a vendor stays in its own folder.
 
 mod json;
-pub mod reltio;
-pub mod salesforce;
+mod reltio;
+mod salesforce;
 mod vault;
 
 use std::sync::Arc;
@@ -14,7 +14,7 @@ pub use vault::Vault;
 use crate::http::Connections;
 use crate::profile::{ProfileError, SideProfile, SystemKind, SystemProfile};
 use crate::record::{Column, Id, Millis, Record, Write};
-use crate::retry::{CallPolicy, Fault, code};
+use crate::retry::{CallPolicy, Fault, Rules, code};
 
 /// Gives the one spelling of a system's id that Tandem stores.
 pub type Spelling = fn(&str) -> Id;
@@ -114,6 +114,15 @@ pub fn connect(
         SystemKind::Salesforce(options) => Arc::new(salesforce::Salesforce::new(profile, options, vault, connections)?),
         SystemKind::Reltio => Arc::new(reltio::Reltio::new(profile, vault, connections)?),
     })
+}
+
+/// The profile's call settings, with its rules ahead of the vendor's table.
+pub fn call_policy(profile: &SystemProfile) -> CallPolicy {
+    let vendor = match profile.kind {
+        SystemKind::Salesforce(_) => salesforce::rules(),
+        SystemKind::Reltio => reltio::rules(),
+    };
+    CallPolicy { rules: Rules::new(&profile.rules, vendor), ..profile.call.clone() }
 }
 
 pub fn id_spelling(kind: &SystemKind) -> Spelling {

@@ -22,8 +22,10 @@ use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written
 use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire, login_fault};
 use crate::profile::{Auth, ProfileError, Reference, SideProfile, SystemProfile, checked_url};
 use crate::record::{Column, Id, Millis, Operation, Record, Write};
-use crate::retry::{CallPolicy, Cause, Fault, Rules};
+use crate::retry::{CallPolicy, Cause, Fault};
 use schema::Schema;
+
+pub(super) use faults::rules;
 
 const USUAL_TOKEN_URL: &str = "https://auth.reltio.com/oauth/token";
 
@@ -77,7 +79,7 @@ impl Reltio {
         };
         let basic = format!("{}:{}", tenant.client_id.expose_secret(), tenant.client_secret.expose_secret());
         let secrets = Secrets::new([tenant.client_secret.clone(), BASE64_STANDARD.encode(basic).into()]);
-        let policy = CallPolicy { rules: Rules::new(&profile.rules, faults::rules()), ..profile.call.clone() };
+        let policy = super::call_policy(profile);
         Ok(Self { client: Client::new(profile, policy, Arc::new(tenant), secrets, connections) })
     }
 }

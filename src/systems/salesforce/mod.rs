@@ -17,9 +17,11 @@ use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written
 use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire};
 use crate::profile::{ProfileError, SalesforceOptions, SideProfile, SystemProfile};
 use crate::record::{Column, Id, Millis, Operation, Record, Write, case_safe_id};
-use crate::retry::{CallPolicy, Cause, Fault, Rules, code};
+use crate::retry::{CallPolicy, Cause, Fault, code};
 use describe::Schema;
 use login::Login;
+
+pub(super) use faults::rules;
 
 pub struct Salesforce {
     client: Client,
@@ -50,7 +52,7 @@ impl Salesforce {
     ) -> Result<Self, ProfileError> {
         let (login, secrets) = Login::new(&profile.access, vault)?;
         let org = Org { login, quota_reserve: options.quota_reserve, usage: Mutex::default() };
-        let policy = CallPolicy { rules: Rules::new(&profile.rules, faults::rules()), ..profile.call.clone() };
+        let policy = super::call_policy(profile);
         Ok(Self { client: Client::new(profile, policy, Arc::new(org), secrets, connections), options: options.clone() })
     }
 }
