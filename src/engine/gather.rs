@@ -214,9 +214,12 @@ impl<'a> Gatherer<'a> {
             self.reads.load(side, ids).await?;
             let merged = self.drafts.iter_mut().zip(winners).filter_map(|(draft, winner)| Some((draft, winner?)));
             for ((draft, winner), links) in merged.zip(links) {
-                draft.claim(side.other(), links.iter().map(|link| &link.ids[side.other()]));
                 let record = self.reads.get(side, &winner).cloned().unwrap_or_default();
-                let pairs = links.into_iter().map(|link| Pair::new(link, true)).collect();
+                let is_new = |key: &&Id| side == Side::Right && links.iter().all(|link| link.ids.left != *key);
+                let named = record.keys.iter().filter(is_new).map(|key| Link::new(side, winner.clone(), key.clone()));
+                let mut pairs: Vec<Pair> = named.map(|link| Pair::new(link, false)).collect();
+                pairs.extend(links.into_iter().map(|link| Pair::new(link, true)));
+                draft.claim(side.other(), pairs.iter().map(|pair| &pair.link.ids[side.other()]));
                 draft.situation.winner = Some(Winner { record, pairs });
             }
             self.drop_settled();

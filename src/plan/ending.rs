@@ -27,6 +27,7 @@ impl Planner<'_> {
                 self.plan.nudges.push((other, Work::Retry(target.id.clone())));
             }
             (false, false) => return false,
+            (true, true) if link.gone == Sides::from_fn(|_| Gone::Yes) => {}
             (true, true) if target_merged && source.is_live() => {
                 self.plan.nudges.push((other, Work::Check(target.id.clone())));
             }
@@ -39,7 +40,10 @@ impl Planner<'_> {
                 return true;
             }
             (true, false) if link.gone[other] == Gone::No => {}
-            (false, true) if link.gone[side] != Gone::No && link.gone[other] != Gone::No => {
+            (false, true) if link.gone[side] == Gone::Owed => {
+                self.plan.nudges.push((other, Work::Check(target.id.clone())));
+            }
+            (false, true) if link.gone[side] == Gone::Yes && link.gone[other] != Gone::No => {
                 self.undeleted(pair, target);
                 return true;
             }
@@ -162,9 +166,9 @@ impl Planner<'_> {
         }
         let present = |pair: &&Pair| pair.link.is_active() && pair.target.as_ref().is_some_and(Record::is_live);
         let survivors = winner.pairs.iter().filter(present).filter(|pair| pair.link.merged_from.is_none());
-        let mut survivor = survivors.min_by_key(|pair| !pair.link.keyed.left).map(|pair| &pair.link.ids.left);
+        let mut survivor =
+            survivors.min_by_key(|pair| (!pair.stored, !pair.link.keyed.left)).map(|pair| &pair.link.ids.left);
         let losers = winner.pairs.iter().filter(|pair| pair.link.merged_from.as_ref() == Some(&source.id));
-        let is_linked = |key: &Id| winner.pairs.iter().any(|pair| pair.link.ids.left == key);
         for pair in losers {
             let link = Link { merged_from: None, ..pair.link.clone() };
             let mut step = pair.step(pair.link.clone());
@@ -177,9 +181,6 @@ impl Planner<'_> {
                         let write = Write { into: into.clone(), ..self.write(Operation::Merge, &link, target) };
                         step.write = Some((write, Link { gone: Sides { left: Gone::Yes, right: Gone::No }, ..link }));
                     }
-                }
-                (Some(_), None) if let Some(key) = winner.record.keys.iter().find(|key| !is_linked(key)) => {
-                    self.wait_for_link(Side::Left, key);
                 }
                 (target, _) => {
                     survivor = survivor.or(target.map(|target| &target.id));

@@ -139,6 +139,12 @@ impl Link {
         if let Some(best) = attempts.pop() {
             self.confirm(&best.fields);
             let is_certain = attempts.is_empty() || likeness(&best) == 1.0;
+            // Where the attempts differ, the source's value may never have arrived.
+            for sent in
+                best.fields.iter().filter(|sent| !is_certain && attempts.iter().any(|it| !it.fields.contains(sent)))
+            {
+                self.owe(sent.slot, sent.prints, best.target.other());
+            }
             attempts.extend((!is_certain).then_some(best));
         }
         self.doubt_creates(attempts);
@@ -206,18 +212,29 @@ impl Link {
     /// If a field has changed to the value of an unconfirmed write, that write has landed. It is no edit,
     /// and if the source has moved on since, the newer value is owed.
     pub fn recognise(&mut self, slot: usize, seen: Sides<Print>) {
-        for target in Side::BOTH {
-            let base = self.base(slot);
-            let shows = |sent: &Sent| sent.slot == slot && sent.prints[target] == seen[target];
-            let writes = self.unconfirmed.iter_mut().filter(|it| it.target == target && seen[target] != base[target]);
-            // Of writes that look alike, the one that could still be on its way is kept.
-            let candidates = writes.filter_map(|write| Some((write.fields.iter().position(shows)?, write)));
-            if let Some((index, write)) = candidates.min_by_key(|(_, write)| (write.is_late, write.at)) {
-                let source = target.other();
-                let sent = write.fields.remove(index).prints;
-                let earlier = if base == Sides::default() { sent[source] } else { base[source] };
-                self.owe(slot, Sides::from(target, seen[target], earlier), source);
+        let base = self.base(slot);
+        let landed =
+            Sides::from_fn(|side| (seen[side] != base[side]).then(|| self.take_unconfirmed(slot, side, seen[side]))?);
+        match (landed.left, landed.right) {
+            (None, None) => {}
+            // Both show writes of ours, and the later one carried the newer value.
+            (Some((left, _)), Some((right, _))) => {
+                self.owe(slot, seen, if left > right { Side::Left } else { Side::Right })
+            }
+            (left, right) => {
+                let source = if left.is_some() { Side::Right } else { Side::Left };
+                let sent = left.or(right).map(|(_, sent)| sent).filter(|_| base == Sides::default()).unwrap_or(base);
+                self.owe(slot, Sides::from(source, sent[source], seen[source.other()]), source);
             }
         }
+    }
+
+    /// Of writes that look alike, one that could still be on its way is the last to go.
+    fn take_unconfirmed(&mut self, slot: usize, target: Side, seen: Print) -> Option<(Millis, Sides<Print>)> {
+        let shows = |sent: &Sent| sent.slot == slot && sent.prints[target] == seen;
+        let writes = self.unconfirmed.iter_mut().filter(|write| write.target == target);
+        let candidates = writes.filter_map(|write| Some((write.fields.iter().position(shows)?, write)));
+        let (index, write) = candidates.min_by_key(|(_, write)| (write.is_late, write.at))?;
+        Some((write.at, write.fields.remove(index).prints))
     }
 }

@@ -42,7 +42,7 @@ pub struct Pair {
 #[derive(Debug)]
 pub struct Winner {
     pub record: Record,
-    /// Each with its counterpart.
+    /// Its links, and any left records that it names but is not linked to yet.
     pub pairs: Vec<Pair>,
 }
 

@@ -26,8 +26,12 @@ impl Source {
     /// Checks the syntax, for which figment would give a message that quotes the line.
     pub fn new(path: &Path, text: String) -> Result<Self, ProfileError> {
         let source = Self { path: path.into(), text };
-        let Err(error) = DeTable::parse(&source.text).map(drop) else { return Ok(source) };
-        Err(source.error_at(error.span().map_or(0, |span| span.start), error.message()))
+        // One slip leads to more errors below it, and they do not come in order.
+        let errors = DeTable::parse_recoverable(&source.text).1.into_iter();
+        match errors.map(|error| (error.span().map_or(0, |span| span.start), error)).min_by_key(|(at, _)| *at) {
+            Some((at, error)) => Err(source.error_at(at, error.message())),
+            None => Ok(source),
+        }
     }
 
     fn error_at(&self, offset: usize, what: impl Display) -> ProfileError {

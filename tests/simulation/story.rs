@@ -282,12 +282,7 @@ impl Story {
             return;
         }
         // Where a match may have left no common past, a blank never replaces a value.
-        let mut across = world.systems[side.other()].rows.values().filter(|other| other.person == row.person);
-        let has_no_past = across.any(|other| other.values[field] != row.values[field]);
-        let is_unlinked =
-            !world.systems.right.rows.iter().any(|(id, it)| it.person == row.person && world.linked.contains(id));
-        let is_excused =
-            value.is_none() && (has_no_past || is_unlinked) && world.people[row.person].began_on_both_sides;
+        let is_excused = value.is_none() && world.people[row.person].began_on_both_sides;
         let replaced =
             world.edits.iter_mut().rfind(|edit| edit.person == row.person && edit.value == row.values[field]);
         replaced.into_iter().filter(|_| field != OWNED[side]).for_each(|edit| edit.is_excused = true);

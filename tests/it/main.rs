@@ -1,0 +1,17 @@
+//! The real binary against the sandboxes, and the real clients against pinned replies.
+
+mod commands;
+mod conflicts;
+mod crashes;
+mod linking;
+mod mapping;
+mod mock;
+mod profiles;
+mod references;
+mod reltio_wire;
+mod removals;
+mod retry_rules;
+mod salesforce_wire;
+mod secrets;
+mod syncing;
+mod world;
