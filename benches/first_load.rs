@@ -1,6 +1,6 @@
 //! A first load in each direction: the real binary, against the sandboxes in a process of their own.
 //!
-//!     cargo bench --bench first_load -- [--records N] [--latency MS] [--only DIRECTION] [--matched]
+//!     cargo bench --bench first_load -- [--records N] [--latency MS] [--only LOAD]
 //!
 //! It reads `/proc` for the binary's CPU time and peak memory, so it runs on Linux only.
 
@@ -39,9 +39,11 @@ fields = [
 "#;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Direction {
+enum Load {
     IntoReltio,
     IntoSalesforce,
+    /// Both sides hold everyone already, to be matched by email. It has no target, and runs only when asked for.
+    Matched,
 }
 
 #[derive(Parser)]
@@ -52,13 +54,13 @@ struct Options {
     #[arg(long, default_value_t = 50)]
     latency: u64,
     #[arg(long)]
-    only: Option<Direction>,
-    /// Look for a match by email before each create
+    only: Option<Load>,
+    /// Stop when the last record has arrived, without the kill and the verify
     #[arg(long)]
-    matched: bool,
+    quick: bool,
     /// Be the sandboxes' process
     #[arg(long, hide = true)]
-    serve: Option<Direction>,
+    serve: Option<Load>,
     /// Passed by cargo
     #[arg(long, hide = true)]
     bench: bool,
@@ -74,45 +76,49 @@ impl Drop for Killed {
 
 fn main() -> anyhow::Result<()> {
     let options = Options::parse();
-    if let Some(direction) = options.serve {
-        return tokio::runtime::Runtime::new()?.block_on(serve(&options, direction));
+    if let Some(load) = options.serve {
+        return tokio::runtime::Runtime::new()?.block_on(serve(&options, load));
     }
     let mut met = true;
-    for direction in [Direction::IntoReltio, Direction::IntoSalesforce] {
-        if options.only.is_none_or(|only| only == direction) {
-            met &= measure(&options, direction)?;
-        }
+    for load in options.only.map_or(vec![Load::IntoReltio, Load::IntoSalesforce], |only| vec![only]) {
+        met &= measure(&options, load)?;
     }
     ensure!(met, "a target was missed: {:.0}% of the limit, in under {MOST_MEGABYTES} MB", TARGET_SHARE * 100.0);
     Ok(())
 }
 
 /// Prints its URLs, and then its calls once the last record has arrived.
-async fn serve(options: &Options, direction: Direction) -> anyhow::Result<()> {
+async fn serve(options: &Options, load: Load) -> anyhow::Result<()> {
     let Sandboxes { crm, mdm } = Sandboxes::start().await?;
     for number in 0..options.records {
         // A hundred records to the second, as an earlier import would have stamped them.
         let (person, age) = (Person::numbered(number), Duration::from_secs(86_400 + (options.records - number) / 100));
         let (mut crm, mut mdm) = (crm.lock(), mdm.lock());
         (crm.backdate, mdm.backdate) = (age, age);
-        match direction {
-            Direction::IntoReltio => crm.add("Contact", &person.as_contact()),
-            Direction::IntoSalesforce => mdm.add("Individual", &person.as_individual()),
-        };
+        if load != Load::IntoSalesforce {
+            crm.add("Contact", &person.as_contact());
+        }
+        if load != Load::IntoReltio {
+            mdm.add("Individual", &person.as_individual());
+        }
         (crm.backdate, mdm.backdate) = Default::default();
     }
     crm.set_latency(Duration::from_millis(options.latency));
     mdm.set_latency(Duration::from_millis(options.latency));
     println!("{} {}", crm.url, mdm.url);
-    while crm.lock().rows_created() + mdm.lock().entities_created() < 2 * options.records {
+    let arrived = || match load {
+        Load::Matched => crm.lock().rows_sent + mdm.lock().items_sent,
+        _ => crm.lock().rows_created() + mdm.lock().entities_created(),
+    };
+    while arrived() < 2 * options.records {
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     println!("{} {}", crm.traffic().calls, mdm.traffic().calls);
     std::future::pending().await
 }
 
-fn measure(options: &Options, direction: Direction) -> anyhow::Result<bool> {
-    let name = direction.to_possible_value().context("a name")?.get_name().to_owned();
+fn measure(options: &Options, load: Load) -> anyhow::Result<bool> {
+    let name = load.to_possible_value().context("a name")?.get_name().to_owned();
     let mut sandboxes = Command::new(std::env::current_exe()?);
     sandboxes.args(std::env::args().skip(1)).args(["--serve", &name]).stdout(Stdio::piped());
     let mut sandboxes = Killed(sandboxes.spawn()?);
@@ -125,7 +131,7 @@ fn measure(options: &Options, direction: Direction) -> anyhow::Result<bool> {
 
     // Under `target`, since a temporary folder may be in memory, where an fsync costs nothing.
     let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    let keys = if options.matched { r#"match = [["Email"]]"# } else { "match = []" };
+    let keys = if load == Load::Matched { r#"match = [["Email"]]"# } else { "match = []" };
     std::fs::write(home.path().join("bench.toml"), systems_toml(&crm_url, &mdm_url, "") + SYNC + keys)?;
     let tandem = |words: &[&str]| {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tandem"));
@@ -137,7 +143,7 @@ fn measure(options: &Options, direction: Direction) -> anyhow::Result<bool> {
     let (seconds, (cpu, megabytes)) = (began.elapsed().as_secs_f64(), usage(&run.0)?);
 
     let records = options.records as f64;
-    let per_round_trip = if direction == Direction::IntoReltio { CALLS_IN_FLIGHT * RELTIO_BATCH } else { RELTIO_PAGE };
+    let per_round_trip = if load == Load::IntoReltio { CALLS_IN_FLIGHT * RELTIO_BATCH } else { RELTIO_PAGE };
     let (rate, limit) = (records / seconds, per_round_trip * 1000.0 / options.latency as f64);
     println!(
         "{name}: {records} records in {seconds:.1} s, {rate:.0}/s, {:.0}% of the limit; {:.0} µs of CPU a record, \
@@ -145,6 +151,12 @@ fn measure(options: &Options, direction: Direction) -> anyhow::Result<bool> {
         100.0 * rate / limit,
         1e6 * cpu / records,
     );
+
+    let met =
+        load == Load::Matched || ((options.latency == 0 || rate >= TARGET_SHARE * limit) && megabytes < MOST_MEGABYTES);
+    if options.quick {
+        return Ok(met);
+    }
 
     // The load is not over for Tandem until each source record holds its counterpart's id.
     drop(run);
@@ -156,7 +168,7 @@ fn measure(options: &Options, direction: Direction) -> anyhow::Result<bool> {
         "  after a kill: ids written back in {rest:.1} s; verify found no difference in {:.1} s",
         began.elapsed().as_secs_f64()
     );
-    Ok((options.latency == 0 || rate >= TARGET_SHARE * limit) && megabytes < MOST_MEGABYTES)
+    Ok(met)
 }
 
 /// Seconds of CPU, and peak resident megabytes.

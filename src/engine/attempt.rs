@@ -81,7 +81,7 @@ impl Attempt {
         let round = Round::run(&context, self.side, &mut group.cases, deadline).await?;
 
         let (mut ended, mut again, mut wait) = (Vec::new(), Vec::new(), Duration::ZERO);
-        let mut stuck: BTreeMap<usize, Stuck> = BTreeMap::new();
+        let mut stuck: BTreeMap<_, Stuck> = BTreeMap::new();
         for (mut case, outcome) in group.cases.into_iter().zip(round.outcomes) {
             match outcome {
                 Outcome::Blocked => self.returned.unfinished.push(case.job),
@@ -140,7 +140,7 @@ impl Attempt {
         }
         let ending = match setback.records {
             1 => ending(then),
-            _ if then == Then::Park && fault.denies_access() => Ending::Permanent,
+            _ if then == Then::Park && fault.denies_access() && !setback.is_read => Ending::Permanent,
             _ if then == Then::Transaction && (fault.is_throttling() || fault.cause == Cause::Crowded) => {
                 Ending::Uncounted
             }

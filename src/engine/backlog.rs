@@ -171,3 +171,20 @@ impl Backlog {
         self.rows.last_key_value().is_some_and(|(row, _)| priority_of(row) == Priority::Bulk)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn changes_to_one_record_become_one_job_that_leaves_nothing_behind() {
+        let mut backlog = Backlog::default();
+        backlog.add_row(vec![0, 1], vec![Work::Check("a".into())]);
+        backlog.add_row(vec![0, 2], vec![Work::Retry("a".into())]);
+        let job = backlog.take(1).remove(0);
+        assert!(matches!(job.reason, Reason::Retry));
+        assert_eq!((backlog.ready(), backlog.ready_live()), (0, 0));
+        backlog.finish(job);
+        assert_eq!(backlog.take_finished_rows().len(), 2);
+    }
+}

@@ -65,7 +65,7 @@ impl Context {
         let mapping = Mapping::new(sync.clone(), Sides::from_fn(|side| objects[side].columns()), &fitted.slots);
         let mapping = mapping.map_err(|why| Trouble::Unfit(Fault::local(code::SCHEMA_MISMATCH, why)))?;
         if !dry {
-            engine.store.commit(fitted.changes).await?;
+            fitted.commit(&state).await?;
         }
         Ok(Self {
             engine: engine.clone(),

@@ -81,6 +81,7 @@ impl Draft<'_> {
 pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result<Gathered, Trouble> {
     let mut gatherer = Gatherer { context, side, drafts: Vec::new(), reads: Reads::new(context) };
     gatherer.load_state(cases).await?;
+    gatherer.await_heralds();
     gatherer.read_sources().await?;
     gatherer.find_counterparts().await?;
     gatherer.follow_merges().await?;
@@ -104,7 +105,7 @@ pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result
     })
 }
 
-fn pairs_of<'a>(situation: &'a mut Situation) -> impl Iterator<Item = &'a mut Pair> {
+fn pairs_of(situation: &mut Situation) -> impl Iterator<Item = &mut Pair> {
     situation.pairs.iter_mut().chain(situation.winner.iter_mut().flat_map(|winner| &mut winner.pairs))
 }
 

@@ -15,6 +15,8 @@ const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(300);
 pub struct Remote {
     pub profile: SystemProfile,
     pub api: Arc<dyn System>,
+    /// Every object that is synced here.
+    objects: Vec<String>,
     /// The fault that paused it, and an object to probe.
     pause: parking_lot::Mutex<Option<(Fault, String)>>,
     /// When the latest probe that succeeded began.
@@ -29,8 +31,8 @@ pub fn patience(first: Duration) -> impl Iterator<Item = Duration> {
 }
 
 impl Remote {
-    pub(super) fn new(profile: &SystemProfile, api: Arc<dyn System>, pulse: Pulse) -> Self {
-        Self { profile: profile.clone(), api, pause: Default::default(), answered: Default::default(), pulse }
+    pub(super) fn new(profile: &SystemProfile, api: Arc<dyn System>, objects: Vec<String>, pulse: Pulse) -> Self {
+        Self { profile: profile.clone(), api, objects, pause: Default::default(), answered: Default::default(), pulse }
     }
 
     pub fn pause_reason(&self) -> Option<String> {
@@ -66,14 +68,18 @@ impl Remote {
         self.pause.lock().is_some()
     }
 
-    /// A server that finds fault with the question is up.
+    /// A server that finds fault with the question is up, and so is one that forbids only some objects.
     async fn probe(&self, object: &str) -> Result<(), Fault> {
-        match self.api.probe(object).await {
-            Err(fault) if matches!((fault.cause, fault.status), (Cause::Crowded, _) | (Cause::Refused, Some(400))) => {
-                Ok(())
+        let mut outcome = self.api.probe(object).await;
+        for other in self.objects.iter().filter(|other| *other != object) {
+            if outcome.as_ref().is_err_and(|fault| fault.cause == Cause::Refused && fault.denies_access()) {
+                outcome = self.api.probe(other).await;
             }
-            outcome => outcome,
         }
+        outcome.or_else(|fault| match (fault.cause, fault.status) {
+            (Cause::Crowded, _) | (Cause::Refused, Some(400)) => Ok(()),
+            _ => Err(fault),
+        })
     }
 
     /// Probes whenever it is paused, for ever.

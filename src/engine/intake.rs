@@ -11,6 +11,9 @@ pub async fn intake(
     records: Vec<Record>,
     priority: Priority,
 ) -> Result<Batch, StoreError> {
+    if records.is_empty() {
+        return Ok(Batch::default());
+    }
     let (state, claims) = (&context.state, &context.claims);
     let ids: Vec<Id> = records.iter().map(|record| record.id.clone()).collect();
     // Asked before the links are read: a link that is about to change cannot show that a record has not.
@@ -21,6 +24,7 @@ pub async fn intake(
     let links = state.links_of(side, &ids).await?;
     let tickets = state.tickets(side).get_many(&ids).await?;
 
+    let is_behind = state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0);
     let (mut batch, mut work) = (Batch::default(), Vec::new());
     for (((record, links), ticket), busy) in records.into_iter().zip(links).zip(tickets).zip(busy) {
         let need = triage(&context.mapping, side, &record, &links, ticket.map(|ticket| ticket.digest));
@@ -31,6 +35,11 @@ pub async fn intake(
         if links.is_empty() || need != Need::Nothing {
             bury(context, side, &record, &mut batch);
             bequeath(context, &record, &links, &mut batch);
+        }
+        // An earlier copy of it may be waiting to be created, and has been overtaken.
+        let has_left = record.presence == Presence::Unseen || (is_behind && !context.mapping.in_scope(side, &record));
+        if links.is_empty() && has_left && priority == Priority::Live {
+            state.graves(side).update(&mut batch, &record.id, |known| known.or(Some(Presence::Unseen)));
         }
         if busy || need != Need::Nothing {
             work.push(Work::Seen(record));
@@ -51,7 +60,7 @@ pub fn bury(context: &Context, side: Side, record: &Record, batch: &mut Batch) {
     let said = record.presence.clone();
     if matches!(said, Presence::Deleted | Presence::MergedInto(_)) {
         context.state.graves(side).update(batch, &record.id, move |known| match known {
-            Some(known) if said == Presence::Deleted => Some(known),
+            Some(known @ Presence::MergedInto(_)) if said == Presence::Deleted => Some(known),
             _ => Some(said.clone()),
         });
     }

@@ -149,7 +149,9 @@ impl Lane {
     fn parents_are_loaded(&self) -> bool {
         let (engine, own) = (&self.context.engine, self.context.index);
         let mut parents = self.context.mapping.sync.fields.iter().filter_map(|field| field.references);
-        parents.all(|parent| engine.syncs[parent].is_loaded() || refers_to(&engine.profile, parent, own))
+        parents.all(|parent| {
+            engine.syncs[parent].is_loaded() || engine.is_stuck(parent) || refers_to(&engine.profile, parent, own)
+        })
     }
 
     fn note_loaded(&self) {

@@ -5,14 +5,25 @@ use super::Trouble;
 use crate::profile::{Profile, SyncProfile};
 use crate::record::{Side, Sides};
 use crate::retry::{Fault, code};
-use crate::store::{Batch, History, Layout, SyncState};
+use crate::store::{Batch, History, Layout, StoreError, SyncState};
 
 use super::poller::HISTORY;
 
 pub struct Fitted {
     /// For each field.
     pub slots: Vec<usize>,
-    pub changes: Batch,
+    /// The sides whose queued values are in an order that no longer holds.
+    shuffled: Vec<Side>,
+    changes: Batch,
+}
+
+impl Fitted {
+    pub async fn commit(self, state: &SyncState) -> Result<(), StoreError> {
+        for side in self.shuffled {
+            state.drop_queued_values(side, |_| true).await?;
+        }
+        state.store.commit(self.changes).await
+    }
 }
 
 /// What a sync's links are links between.
@@ -46,7 +57,8 @@ pub async fn fit(profile: &Profile, sync: &SyncProfile, state: &SyncState) -> Re
     if let Some(fault) = old.objection(&objects) {
         return Err(Trouble::Unfit(fault));
     }
-    let mut new = Layout { covered: coverage(sync), match_keys: match_keys(sync), ..old.clone() };
+    let columns = Sides::from_fn(|side| sync.sides[side].columns.clone());
+    let mut new = Layout { covered: coverage(sync), match_keys: match_keys(sync), columns, ..old.clone() };
     let mut slot_of = |signature: &String| {
         new.slots.iter().position(|known| known == signature).unwrap_or_else(|| {
             new.slots.push(signature.clone());
@@ -68,7 +80,8 @@ pub async fn fit(profile: &Profile, sync: &SyncProfile, state: &SyncState) -> Re
     if new != old {
         state.layout().put(&mut changes, b"", &new);
     }
-    Ok(Fitted { slots, changes })
+    let shuffled = Side::BOTH.into_iter().filter(|&side| new.columns[side] != old.columns[side]).collect();
+    Ok(Fitted { slots, shuffled, changes })
 }
 
 /// Each thing that could give a record that has not changed something to send.

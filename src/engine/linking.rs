@@ -3,7 +3,7 @@
 
 use super::backlog::Reason;
 use super::gather::{Draft, Found, Gatherer};
-use super::{Context, Trouble};
+use super::{Context, Pass, Trouble};
 use crate::plan::{Clue, Link, Mapping, Pair, Unconfirmed};
 use crate::record::{Id, Print, Record, Side, Sides};
 use crate::store::StoreError;
@@ -35,7 +35,6 @@ impl Draft<'_> {
 
 impl Gatherer<'_> {
     pub(super) async fn find_counterparts(&mut self) -> Result<(), Trouble> {
-        self.await_heralds();
         let mut leads = self.stored_leads().await?;
         self.look_up_doubts(&mut leads).await?;
         self.recognise_keyless_creates(&mut leads).await?;
@@ -48,20 +47,23 @@ impl Gatherer<'_> {
     }
 
     /// A counterpart may have appeared since its side was polled, so that side is polled again first.
-    fn await_heralds(&mut self) {
+    pub(super) fn await_heralds(&mut self) {
         let (context, engine) = (self.context, &self.context.engine);
-        let by_match =
-            (!context.mapping.sync.match_keys.is_empty()).then(|| &context.signals().readers[self.side.other()]);
-        let predecessors = engine.profile.syncs.iter().zip(&engine.syncs).filter(|(sync, signals)| {
-            self.side == Side::Left && sync.successor == Some(context.index) && signals.trouble().is_none()
-        });
-        for herald in predecessors.map(|(_, signals)| &signals.readers.left).chain(by_match).filter(|_| !context.dry) {
-            let polled_since = *herald.polled_since.lock();
-            let early =
-                |draft: &&mut Draft| draft.is_seeking(&context.mapping) && draft.case.job.queued_at > polled_since;
-            for draft in self.drafts.iter_mut().filter(early).filter(|draft| draft.situation.source.keys.is_empty()) {
-                draft.case.found = Some(Found::Blocked);
-                herald.poll_now.notify_one();
+        let by_match = (!context.mapping.sync.match_keys.is_empty()).then_some((context.index, self.side.other()));
+        let precedes = |&index: &usize| {
+            self.side == Side::Left
+                && engine.profile.syncs[index].successor == Some(context.index)
+                && !engine.is_stuck(index)
+        };
+        let predecessors = (0..engine.syncs.len()).filter(precedes).map(|index| (index, Side::Left));
+        for (sync, side) in predecessors.chain(by_match).filter(|_| !context.dry) {
+            let herald = &engine.syncs[sync].readers[side][Pass::Live];
+            let polled_since = *herald.since.lock();
+            for draft in self.drafts.iter_mut().filter(|draft| draft.case.job.queued_at > polled_since) {
+                if draft.situation.pairs.is_empty() && draft.situation.source.keys.is_empty() {
+                    draft.case.found = Some(Found::Blocked);
+                    herald.hurry.notify_one();
+                }
             }
         }
         self.drop_settled();

@@ -9,6 +9,7 @@ use crate::store::StoreError;
 
 /// Two are enough to make a key ambiguous. The rest are for the person who has to choose.
 const MOST_PER_KEY: usize = 20;
+const MOST_CLAIMED: usize = 8;
 
 struct Hit {
     draft: usize,
@@ -35,11 +36,13 @@ impl Gatherer<'_> {
         wanted.dedup();
         let rivals = self.unlinked_under(side, &wanted).await?;
 
-        let mut has_lead = vec![false; self.drafts.len()];
-        for hit in others.iter().chain(&rivals) {
+        let mut hits_of = vec![0; self.drafts.len()];
+        others.iter().chain(&rivals).for_each(|hit| hits_of[hit.draft] += 1);
+        // Thousands can share one placeholder key. They are sure to be ambiguous, and need not take turns.
+        for hit in others.iter().chain(&rivals).filter(|hit| hits_of[hit.draft] <= MOST_CLAIMED) {
             self.drafts[hit.draft].claim(hit.candidate.side, [&hit.candidate.id]);
-            has_lead[hit.draft] = true;
         }
+        let has_lead: Vec<bool> = hits_of.iter().map(|&hits| hits > 0).collect();
         self.refresh_sources(&has_lead).await?;
         let mut candidates = vec![Vec::new(); self.drafts.len()];
         for (side, hits) in [(side, rivals), (side.other(), others)] {
@@ -94,25 +97,39 @@ impl Gatherer<'_> {
         hits.retain(|hit| self.drafts[hit.draft].case.found.is_none());
         let mut hits = self.without_linked(side, hits).await?;
         self.reads.load(side, hits.iter().map(|hit| hit.candidate.id.clone()).collect()).await?;
-        let clues_of = |gatherer: &Self, hit: &Hit, key: usize| {
+        let clues_of = |gatherer: &Self, side: Side, hit: &Hit, key: usize| {
             let record = gatherer.reads.get(side, &hit.candidate.id);
             record.map(|record| context.mapping.match_clues(side, record, key)).unwrap_or_default()
         };
-        hits.retain(|hit| self.keep_if(clues_of(self, hit, hit.candidate.key).contains(&hit.clue), hit));
+        hits.retain(|hit| self.keep_if(clues_of(self, side, hit, hit.candidate.key).contains(&hit.clue), hit));
 
         // Keys are tried in order from both sides, or the outcome would depend on which record came first.
-        let earlier =
-            hits.iter().enumerate().flat_map(|(index, hit)| (0..hit.candidate.key).map(move |key| (index, key)));
-        let earlier =
-            earlier.flat_map(|(index, key)| clues_of(self, &hits[index], key).into_iter().map(move |c| (index, c)));
-        let (owners, clues): (Vec<usize>, Vec<Clue>) = earlier.unzip();
+        let mut earlier = Vec::new();
+        for (index, hit) in hits.iter().enumerate() {
+            let keys = 0..hit.candidate.key;
+            earlier.extend(
+                keys.flat_map(|key| clues_of(self, side, hit, key).into_iter().map(move |clue| (index, key, clue))),
+            );
+        }
+        let clues: Vec<Clue> = earlier.iter().map(|&(_, _, clue)| clue).collect();
+        let (mut owners, mut suitors) = (Vec::new(), Vec::new());
+        for ((owner, key, clue), ids) in
+            earlier.into_iter().zip(context.clues.indexed(side.other(), &clues, MOST_PER_KEY).await?)
+        {
+            let draft = hits[owner].draft;
+            for id in ids.into_iter().filter(|id| *id != self.drafts[draft].case.job.id) {
+                owners.push(owner);
+                suitors.push(Hit { draft, clue, candidate: Candidate { side: side.other(), id, key }, crowded: false });
+            }
+        }
+        let ids: Vec<Id> = suitors.iter().map(|suitor| suitor.candidate.id.clone()).collect();
+        let links = context.state.links_of(side.other(), &ids).await?;
+        self.reads.load(side.other(), ids).await?;
         let mut is_free = vec![true; hits.len()];
-        let suitors = context.clues.indexed(side.other(), &clues, MOST_PER_KEY).await?;
-        let mut links = context.state.links_of(side.other(), &suitors.concat()).await?.into_iter();
-        for (owner, suitors) in owners.into_iter().zip(suitors) {
-            let own = &self.drafts[hits[owner].draft].case.job.id;
-            let unlinked = suitors.iter().zip(links.by_ref()).filter(|(id, links)| links.is_empty() && *id != own);
-            is_free[owner] &= unlinked.count() == 0;
+        for ((owner, suitor), links) in owners.into_iter().zip(suitors).zip(links) {
+            let stands =
+                links.is_empty() && clues_of(self, side.other(), &suitor, suitor.candidate.key).contains(&suitor.clue);
+            is_free[owner] &= !self.keep_if(stands, &suitor);
         }
         Ok(hits.into_iter().zip(is_free).filter_map(|(hit, is_free)| is_free.then_some(hit)).collect())
     }

@@ -6,19 +6,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::intake::intake;
 use super::scan::{Scan, Sink};
-use super::{Context, Trouble};
+use super::{Context, Pass, Trouble};
 use crate::record::{Id, Millis, Print, Record, Side};
 use crate::store::{Batch, Checkpoint, History, Priority, StoreError};
-use crate::systems::Feed;
 
 pub const HISTORY: &str = "history";
-pub const LIVE: &str = "live";
-const SWEEP: &str = "sweep";
 
 /// Stamps can be whole seconds, so a second is not over until the next has begun.
 const GRAIN: Duration = Duration::from_secs(1);
@@ -36,14 +32,15 @@ fn overlap(context: &Context, side: Side) -> Duration {
 /// Sets the checkpoints of a side that has none, before its history is read.
 pub async fn prepare(context: &Context, side: Side) -> Result<(), StoreError> {
     let (state, remote) = (&context.state, context.remote(side));
-    if state.checkpoints(side).get(LIVE).await?.is_none() {
-        let mut batch = Batch::default();
-        for (reader, behind) in [(LIVE, overlap(context, side)), (SWEEP, remote.profile.look_back + GRAIN)] {
+    let mut batch = Batch::default();
+    for pass in Pass::ALL {
+        if state.checkpoints(side).get(pass.name()).await?.is_none() {
+            let behind = if pass.is_live() { overlap(context, side) } else { remote.profile.look_back + GRAIN };
             let checkpoint = Checkpoint { from: remote.api.time() - behind, ..Checkpoint::default() };
-            state.checkpoints(side).put(&mut batch, reader, &checkpoint);
+            state.checkpoints(side).put(&mut batch, pass.name(), &checkpoint);
         }
-        state.store.commit(batch).await?;
     }
+    state.store.commit(batch).await?;
     let history = state.history(side).get(b"").await?.unwrap_or_default();
     context.signals().readers[side].history_read.store(history != History::Unread, Ordering::SeqCst);
     Ok(())
@@ -52,6 +49,8 @@ pub async fn prepare(context: &Context, side: Side) -> Result<(), StoreError> {
 struct Reader<'a> {
     context: &'a Context,
     side: Side,
+    pass: Pass,
+    /// Of its checkpoint.
     name: &'static str,
     saved: Checkpoint,
     /// Records read in the present window.
@@ -82,7 +81,7 @@ impl Sink for Reader<'_> {
                 !is_repeat
             });
         }
-        let priority = if self.name == LIVE { Priority::Live } else { Priority::Bulk };
+        let priority = if self.pass.is_live() { Priority::Live } else { Priority::Bulk };
         let batch = intake(self.context, self.side, records, priority).await?;
         if batch.is_empty() && (&reached.position, &reached.cuts) == (&self.saved.position, &self.saved.cuts) {
             return Ok(());
@@ -92,10 +91,15 @@ impl Sink for Reader<'_> {
 }
 
 impl<'a> Reader<'a> {
-    async fn open(context: &'a Context, side: Side, name: &'static str) -> Result<(Self, Checkpoint), StoreError> {
+    async fn open(
+        context: &'a Context,
+        side: Side,
+        pass: Pass,
+        name: &'static str,
+    ) -> Result<(Self, Checkpoint), StoreError> {
         let saved = context.state.checkpoints(side).get(name).await?.unwrap_or_default();
-        let memory = (name == LIVE).then(Memory::default);
-        Ok((Self { context, side, name, saved: saved.clone(), count: 0, memory }, saved))
+        let memory = pass.is_live().then(Memory::default);
+        Ok((Self { context, side, pass, name, saved: saved.clone(), count: 0, memory }, saved))
     }
 
     async fn save(&mut self, mut batch: Batch, reached: &Checkpoint) -> Result<(), StoreError> {
@@ -105,18 +109,13 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    /// False if the window could not be read, which `fault` then explains.
-    async fn read(
-        &mut self,
-        checkpoint: &mut Checkpoint,
-        to: Option<Millis>,
-        feeds: &[Feed],
-        fault: &Mutex<Option<String>>,
-    ) -> Result<bool, StoreError> {
-        let (context, side) = (self.context, self.side);
+    /// False if the window could not be read.
+    async fn read(&mut self, checkpoint: &mut Checkpoint, to: Option<Millis>) -> Result<bool, StoreError> {
+        let (context, side, feed) = (self.context, self.side, self.pass.feed());
+        let fault = &context.signals().readers[side][self.pass].fault;
         context.engine.pulse.until(|| context.remote(side).pause_reason().is_none()).await;
         self.count = 0;
-        let failure = match (Scan { context, side, checkpoint, sink: self }).through(to, feeds).await {
+        let failure = match (Scan { context, side, checkpoint, sink: self }).through(to, feed).await {
             Ok(()) => None,
             Err(Trouble::Store(error)) => return Err(error),
             Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => Some(fault),
@@ -149,13 +148,24 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub async fn follow(context: &Context, side: Side) -> Result<(), StoreError> {
-    let (remote, signals) = (context.remote(side), &context.signals().readers[side]);
-    let feeds: &[Feed] = match context.objects[side].traits().changes_show_deletes {
-        true => &[Feed::Changes],
-        false => &[Feed::Changes, Feed::Removals],
-    };
-    let (mut reader, mut checkpoint) = Reader::open(context, side, LIVE).await?;
+pub async fn keep_reading(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
+    match pass {
+        Pass::LiveRemovals if context.objects[side].traits().changes_show_deletes => {
+            *context.signals().readers[side][pass].since.lock() = Millis(i64::MAX);
+            Ok(())
+        }
+        Pass::Live | Pass::LiveRemovals => follow(context, side, pass).await,
+        Pass::Sweep if context.state.history(side).get(b"").await? != Some(History::Read) => {
+            read_history(context, side).await?;
+            sweep(context, side, pass).await
+        }
+        Pass::Sweep | Pass::SweepRemovals => sweep(context, side, pass).await,
+    }
+}
+
+async fn follow(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
+    let (remote, signals) = (context.remote(side), &context.signals().readers[side][pass]);
+    let (mut reader, mut checkpoint) = Reader::open(context, side, pass, pass.name()).await?;
     loop {
         let (next_poll, began, server_time) = (Instant::now() + remote.profile.poll, context.now(), remote.api.time());
         // A server's clock that was once wrong must not leave the checkpoint in the future.
@@ -163,13 +173,13 @@ pub async fn follow(context: &Context, side: Side) -> Result<(), StoreError> {
         if let Some(memory) = &mut reader.memory {
             (memory.earlier, memory.settled_before) = (std::mem::take(&mut memory.latest), server_time - 2 * GRAIN);
         }
-        if reader.read(&mut checkpoint, None, feeds, &signals.poll_fault).await? {
+        if reader.read(&mut checkpoint, None).await? {
             let longest = overlap(context, side);
             let overlap =
                 if reader.count > FEW_CHANGES { (remote.profile.poll / 3).clamp(GRAIN, longest) } else { longest };
             let from = checkpoint.from.max(server_time - overlap);
             reader.finish(&mut checkpoint, from).await?;
-            *signals.polled_since.lock() = began;
+            *signals.since.lock() = began;
             context.engine.pulse.beat();
         } else if remote.pause_reason().is_some() {
             continue;
@@ -178,37 +188,34 @@ pub async fn follow(context: &Context, side: Side) -> Result<(), StoreError> {
         }
         tokio::select! {
             biased;
-            () = signals.poll_now.notified() => {}
+            () = signals.hurry.notified() => {}
             () = sleep_until(next_poll) => {}
         }
     }
 }
 
-pub async fn sweep(context: &Context, side: Side) -> Result<(), StoreError> {
-    let (remote, signals) = (context.remote(side), &context.signals().readers[side]);
-    if context.state.history(side).get(b"").await? != Some(History::Read) {
-        read_history(context, side).await?;
-    }
+async fn sweep(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
+    let (remote, signals) = (context.remote(side), &context.signals().readers[side][pass]);
     let (poll, look_back) = (remote.profile.poll, remote.profile.look_back);
     let span = (look_back / 2).max(poll);
-    let (mut reader, mut checkpoint) = Reader::open(context, side, SWEEP).await?;
+    let (mut reader, mut checkpoint) = Reader::open(context, side, pass, pass.name()).await?;
     loop {
         let (began, to) = (context.now(), (remote.api.time() - look_back - GRAIN).whole_second());
         checkpoint.from = checkpoint.from.min(to);
         let mut wait = span.saturating_sub(to.since(checkpoint.from));
         if wait.is_zero() {
-            if !reader.read(&mut checkpoint, Some(to), &[Feed::Changes, Feed::Removals], &signals.sweep_fault).await? {
+            if !reader.read(&mut checkpoint, Some(to)).await? {
                 sleep(poll).await;
                 continue;
             }
             reader.finish(&mut checkpoint, to).await?;
             wait = span;
         }
-        *signals.swept_since.lock() = began;
+        *signals.since.lock() = began;
         context.engine.pulse.beat();
         tokio::select! {
             biased;
-            () = signals.sweep_now.notified() => {}
+            () = signals.hurry.notified() => {}
             () = sleep(wait) => {}
         }
     }
@@ -216,8 +223,8 @@ pub async fn sweep(context: &Context, side: Side) -> Result<(), StoreError> {
 
 async fn read_history(context: &Context, side: Side) -> Result<(), StoreError> {
     let (state, signals) = (&context.state, &context.signals().readers[side]);
-    let (mut reader, mut checkpoint) = Reader::open(context, side, HISTORY).await?;
-    while !reader.read(&mut checkpoint, None, &[Feed::Changes], &signals.sweep_fault).await? {
+    let (mut reader, mut checkpoint) = Reader::open(context, side, Pass::Sweep, HISTORY).await?;
+    while !reader.read(&mut checkpoint, None).await? {
         sleep(context.remote(side).profile.poll).await;
     }
     let mut batch = Batch::default();

@@ -28,8 +28,9 @@ pub enum Outcome {
 pub struct Setback {
     pub fault: Fault,
     pub system: Side,
-    /// Which of the round's calls failed, and how many records were in it.
-    pub call: usize,
+    /// Which of the round's calls failed and, unless it failed for all its records, for which case.
+    pub call: (usize, Option<usize>),
+    /// How many records met this fault together.
     pub records: usize,
     /// The system answered, and refused this record in particular.
     pub is_about_row: bool,
@@ -106,7 +107,8 @@ impl Round {
 impl<'a> Sender<'a> {
     fn unread(mut self, cases: &[Case], system: Side, fault: Fault) -> Round {
         let records = cases.iter().filter(|case| case.found.is_none()).count();
-        let setback = Setback { fault, system, call: 0, records, is_about_row: false, is_read: true, repeatable: true };
+        let setback =
+            Setback { fault, system, call: (0, None), records, is_about_row: false, is_read: true, repeatable: true };
         let outcome = |case: &Case| match case.found {
             Some(Found::Blocked) => Outcome::Blocked,
             Some(_) => Outcome::Ended(Verdict::Untried),
@@ -139,7 +141,7 @@ impl<'a> Sender<'a> {
             if let Some((write, after)) = step.write.take() {
                 calls.entry(write.operation).or_default().push((write, Outgoing { case, situation, step, after }));
             } else {
-                step.then.into_iter().for_each(|(side, id)| self.nudges[side].push(Work::Check(id)));
+                step.then.into_iter().for_each(|(side, work)| self.nudges[side].push(work));
             }
         }
         for pair in situation.pairs.iter().filter(|pair| !pair.stored) {
@@ -183,8 +185,16 @@ impl<'a> Sender<'a> {
             join_all(calls.iter().map(|(writes, _)| timeout_at(deadline, context.objects[target].write(writes))));
         for (call, (reply, (writes, outgoing))) in replies.await.into_iter().zip(calls).enumerate() {
             let reply = reply.unwrap_or_else(|_| Err(timed_out()));
-            let (whole, records) = (reply.is_err(), outgoing.chunk_by(|a, b| a.case == b.case).count());
+            let whole = reply.is_err();
             let results = reply.unwrap_or_else(|fault| writes.iter().map(|_| Err(fault.clone())).collect());
+            let is_shared = |fault: &Fault| whole || fault.cause == Cause::Overloaded;
+            let mut sharing: Vec<usize> = outgoing
+                .iter()
+                .zip(&results)
+                .filter(|(_, it)| it.as_ref().is_err_and(is_shared))
+                .map(|(it, _)| it.case)
+                .collect();
+            sharing.dedup();
             for ((write, outgoing), result) in writes.iter().zip(outgoing).zip(results) {
                 let fault = match result {
                     Ok(written) => {
@@ -198,9 +208,9 @@ impl<'a> Sender<'a> {
                 let answered = fault.status.is_none() && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer);
                 self.round.outcomes[case] = Outcome::Failed(Setback {
                     system: target,
-                    call,
-                    records: if whole { records } else { 1 },
-                    is_about_row: !whole && answered,
+                    call: (call, (!is_shared(&fault)).then_some(case)),
+                    records: if is_shared(&fault) { sharing.len() } else { 1 },
+                    is_about_row: !is_shared(&fault) && answered,
                     is_read: false,
                     repeatable: !(keyless && write.operation == Operation::Create),
                     fault,
@@ -239,7 +249,7 @@ impl<'a> Sender<'a> {
             self.context.signals().written.fetch_add(1, Ordering::Relaxed);
         }
         self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
-        step.then.into_iter().for_each(|(side, id)| self.nudges[side].push(Work::Check(id)));
+        step.then.into_iter().for_each(|(side, work)| self.nudges[side].push(work));
         if let Some(now) = written.now {
             self.note_overruled(&after, &step.sent, source, &now);
         }

@@ -4,7 +4,8 @@ use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
 
-use super::{Context, ReaderSignals, Trouble};
+use super::signals::ReaderSignals;
+use super::{Context, Trouble};
 use crate::record::{Millis, Record, Side};
 use crate::retry::{Fault, Then};
 use crate::store::{Checkpoint, StoreError};
@@ -54,7 +55,7 @@ impl Drop for MidWindow<'_> {
 
 impl Scan<'_> {
     /// Reads from the checkpoint up to `to`. The caller then moves the checkpoint on.
-    pub async fn through(&mut self, to: Option<Millis>, feeds: &[Feed]) -> Result<(), Trouble> {
+    pub async fn through(&mut self, to: Option<Millis>, feed: Feed) -> Result<(), Trouble> {
         let policy = self.context.remote(self.side).api.policy();
         let mut restarts = 0;
         loop {
@@ -62,7 +63,7 @@ impl Scan<'_> {
             self.checkpoint.cuts.retain(|&cut| cut > from && to.is_none_or(|to| cut < to));
             let cut = self.checkpoint.cuts.last().copied();
             let mut progress = Progress::default();
-            match (self.window(Window { from, to: cut.or(to) }, feeds, &mut progress).await?, cut) {
+            match (self.window(Window { from, to: cut.or(to) }, feed, &mut progress).await?, cut) {
                 (Ok(()), None) => return Ok(()),
                 (Ok(()), Some(cut)) => {
                     (self.checkpoint.from, restarts) = (cut, 0);
@@ -85,34 +86,32 @@ impl Scan<'_> {
     async fn window(
         &mut self,
         window: Window,
-        feeds: &[Feed],
+        feed: Feed,
         progress: &mut Progress,
     ) -> Result<Result<(), Fault>, StoreError> {
         let object = &self.context.objects[self.side];
-        for &feed in feeds {
-            let resumes = feed == Feed::Changes && object.traits().resumes;
-            let position = self.checkpoint.position.clone().filter(|_| resumes);
-            let mut fetched = Some(object.page(feed, window, position.as_deref()).await);
-            let mut mid_window = None;
-            while let Some(page) = fetched.take() {
-                let page = match page {
-                    Ok(page) => page,
-                    Err(fault) => return Ok(Err(fault)),
-                };
-                if page.next.is_some() {
-                    mid_window.get_or_insert_with(|| MidWindow::enter(self.context, self.side));
-                    progress.pages += 1;
-                }
-                if resumes {
-                    self.checkpoint.position = page.next.clone();
-                } else if feed == Feed::Changes && progress.stamps.len() < STAMPS_SAMPLED {
-                    progress.stamps.extend(page.records.iter().map(|record| record.stamp));
-                }
-                let fetch = async { Some(object.page(feed, window, Some(page.next.as_deref()?)).await) };
-                let (next, stored) = futures_util::join!(fetch, self.sink.accept(page.records, self.checkpoint));
-                stored?;
-                fetched = next;
+        let resumes = feed == Feed::Changes && object.traits().resumes;
+        let position = self.checkpoint.position.clone().filter(|_| resumes);
+        let mut fetched = Some(object.page(feed, window, position.as_deref()).await);
+        let mut mid_window = None;
+        while let Some(page) = fetched.take() {
+            let page = match page {
+                Ok(page) => page,
+                Err(fault) => return Ok(Err(fault)),
+            };
+            if page.next.is_some() {
+                mid_window.get_or_insert_with(|| MidWindow::enter(self.context, self.side));
+                progress.pages += 1;
             }
+            if resumes {
+                self.checkpoint.position = page.next.clone();
+            } else if feed == Feed::Changes && progress.stamps.len() < STAMPS_SAMPLED {
+                progress.stamps.extend(page.records.iter().map(|record| record.stamp));
+            }
+            let fetch = async { Some(object.page(feed, window, Some(page.next.as_deref()?)).await) };
+            let (next, stored) = futures_util::join!(fetch, self.sink.accept(page.records, self.checkpoint));
+            stored?;
+            fetched = next;
         }
         Ok(Ok(()))
     }

@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use super::health::patience;
 use super::lane::Lane;
-use super::{Context, Engine, Trouble, poller, retention, round, survey, waiters};
+use super::{Context, Engine, Pass, Trouble, poller, reconcile, retention, round, waiters};
 use crate::record::Side;
 use crate::store::StoreError;
 
@@ -18,9 +18,7 @@ use crate::store::StoreError;
 const DRAIN: Duration = Duration::from_secs(10);
 /// A sync that ran this long before it failed is restarted promptly.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
-/// `--once` ends even while people keep editing.
-const MOST_CYCLES: usize = 8;
-const IDLE_CHECK: Duration = Duration::from_millis(20);
+const HALT_CHECK: Duration = Duration::from_millis(20);
 
 impl Engine {
     /// Runs until `stop`, and then drains.
@@ -45,7 +43,7 @@ impl Engine {
         let mut halted = std::pin::pin!(self.running.write());
         loop {
             // Asking for the lock first keeps the tasks from starting again at once.
-            if let Ok(guard) = timeout(IDLE_CHECK, &mut halted).await {
+            if let Ok(guard) = timeout(HALT_CHECK, &mut halted).await {
                 return guard;
             }
             self.interrupt.lock().cancel();
@@ -114,11 +112,12 @@ impl Engine {
         let mut tasks = JoinSet::new();
         for side in Side::BOTH {
             tasks.spawn(Lane::new(context.clone(), side, stop.clone()).run().in_current_span());
-            let (live, trailing) = (context.clone(), context.clone());
-            tasks.spawn(until(stop.clone(), async move { poller::follow(&live, side).await }).in_current_span());
-            tasks.spawn(until(stop.clone(), async move { poller::sweep(&trailing, side).await }).in_current_span());
+            for (pass, context) in Pass::ALL.map(|pass| (pass, context.clone())) {
+                let reading = async move { poller::keep_reading(&context, side, pass).await };
+                tasks.spawn(until(stop.clone(), reading).in_current_span());
+            }
         }
-        tasks.spawn(until(stop, async move { survey::reconcile(&context).await }).in_current_span());
+        tasks.spawn(until(stop, async move { reconcile::keep_reconciling(&context).await }).in_current_span());
         while let Some(ended) = tasks.join_next().await {
             ended.unwrap_or_else(|error| match error.try_into_panic() {
                 Ok(panic) => std::panic::resume_unwind(panic),
@@ -126,61 +125,6 @@ impl Engine {
             })?;
         }
         Ok(())
-    }
-
-    /// While the engine runs: waits until a poll has found nothing to do, or until nothing can be done.
-    pub async fn until_nothing_is_due(&self) -> Result<(), StoreError> {
-        for _ in 0..MOST_CYCLES {
-            let began = self.clock.now();
-            for reader in self.syncs.iter().flat_map(|sync| [&sync.readers.left, &sync.readers.right]) {
-                reader.poll_now.notify_one();
-                reader.sweep_now.notify_one();
-            }
-            let before = self.writes_sent();
-            let is_read = |index: usize| {
-                let readers = Side::BOTH.map(|side| &self.syncs[index].readers[side]);
-                readers.iter().all(|reader| *reader.polled_since.lock() >= began && *reader.swept_since.lock() >= began)
-            };
-            self.pulse.until(|| (0..self.syncs.len()).all(|index| self.is_stuck(index) || is_read(index))).await;
-            loop {
-                waiters::look(self).await?;
-                if self.is_idle().await? {
-                    break;
-                }
-                while !self.is_idle().await? {
-                    sleep(IDLE_CHECK).await;
-                }
-            }
-            if self.writes_sent() == before {
-                break;
-            }
-            sleep(IDLE_CHECK).await;
-        }
-        Ok(())
-    }
-
-    fn writes_sent(&self) -> u64 {
-        self.syncs.iter().map(|sync| sync.written.load(std::sync::atomic::Ordering::Relaxed)).sum()
-    }
-
-    fn is_stuck(&self, index: usize) -> bool {
-        self.paused_remote(index).is_some() || self.syncs[index].trouble().is_some()
-    }
-
-    async fn is_idle(&self) -> Result<bool, StoreError> {
-        for (_, sync) in self.profile.syncs.iter().enumerate().filter(|(index, _)| !self.is_stuck(*index)) {
-            let state = self.store.sync(&sync.name);
-            // Tickets first: one that ends can queue more work, but the end of queued work makes no ticket due.
-            for side in Side::BOTH {
-                if state.due(side).first().await?.is_some_and(|(_, (at, _))| at <= self.clock.now()) {
-                    return Ok(false);
-                }
-            }
-            if state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0) {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 }
 

@@ -1,8 +1,6 @@
 //! Reads both sides in full and plans each record that is not as its link has it, writing nothing.
 //! Suspects wait in a scratch store, so memory holds only eight bytes for each linked record.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
 
 use super::backlog::Job;
@@ -12,10 +10,13 @@ use super::scan::{Scan, Sink};
 use super::{Context, Trouble};
 use crate::plan::{Gone, Link, Need, Plan, Situation, Work, decide, triage};
 use crate::record::{Id, Print, Record, Side, Sides};
+use crate::retry::Fault;
 use crate::store::{Batch, Checkpoint, Priority, StoreError, SyncState};
 use crate::systems::Feed;
 
 const RECORDS_PER_LOOK: usize = 1000;
+/// With more than this in one look, it is not the records that are at fault.
+const MOST_UNREADABLE: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
@@ -29,6 +30,10 @@ pub trait Observer: Send + Sync {
     fn read(&self, _count: usize) {}
 
     fn planned(&self, _situation: &Situation, _plan: &Plan) {}
+
+    fn unreadable(&self, _side: Side, id: &Id, fault: &Fault) {
+        tracing::warn!(record = %id, code = fault.code, "it could not be read, and is left out");
+    }
 }
 
 struct Sifter<'a> {
@@ -49,7 +54,7 @@ pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Obser
     let sift = async |side: Side| {
         let mut sifter = Sifter { context, scratch, observer, side, seen: Vec::new() };
         let mut scan = Scan { context, side, checkpoint: &mut Checkpoint::default(), sink: &mut sifter };
-        scan.through(None, &[Feed::Changes]).await?;
+        scan.through(None, Feed::Changes).await?;
         sifter.seen.sort_unstable();
         Ok::<_, Trouble>(sifter.seen)
     };
@@ -144,7 +149,7 @@ async fn look_at_suspects(
         let work: Vec<Work> = rows.into_iter().filter_map(|(_, work)| work).collect();
         work.iter().for_each(|work| scratch.suspects(side).put(&mut batch, work.id(), &None));
         count += work.len();
-        for (situation, plan) in inspect(context, side, work).await? {
+        for (situation, plan) in inspect_around_faults(context, side, work, observer).await? {
             observer.planned(&situation, &plan);
             if plan.has_effect() {
                 repairs.push(Work::Check(situation.source.id.clone()));
@@ -162,6 +167,33 @@ async fn look_at_suspects(
         }
     }
     Ok(count)
+}
+
+/// One record that cannot be read must not keep the rest from being looked at.
+async fn inspect_around_faults(
+    context: &Context,
+    side: Side,
+    work: Vec<Work>,
+    observer: &dyn Observer,
+) -> Result<Vec<(Box<Situation>, Plan)>, Trouble> {
+    let (mut groups, mut planned, mut unreadable) = (vec![work], Vec::new(), 0);
+    while let Some(mut group) = groups.pop() {
+        match inspect(context, side, group.clone()).await {
+            Ok(more) => planned.extend(more),
+            Err(Trouble::Read(system, fault)) if unreadable < MOST_UNREADABLE => {
+                let object = &context.mapping.sync.sides[system].object;
+                context.remote(system).api.probe(object).await.map_err(|fault| Trouble::Read(system, fault))?;
+                if let [alone] = &group[..] {
+                    observer.unreadable(side, alone.id(), &fault);
+                    unreadable += 1;
+                } else {
+                    groups.extend([group.split_off(group.len() / 2), group]);
+                }
+            }
+            Err(trouble) => return Err(trouble),
+        }
+    }
+    Ok(planned)
 }
 
 /// What a run would do about each of these records now. `context` must be dry.
@@ -183,33 +215,4 @@ pub async fn inspect(context: &Context, side: Side, work: Vec<Work>) -> Result<V
         }
     }
     Ok(planned)
-}
-
-struct Unobserved;
-
-impl Observer for Unobserved {}
-
-/// Repairs every `reconcile`, for what no poll can show.
-pub(super) async fn reconcile(context: &Context) -> Result<(), StoreError> {
-    let Some(every) = context.mapping.sync.reconcile else { return std::future::pending().await };
-    let (engine, reconciled) = (&context.engine, context.state.reconciled());
-    // A first load has only just read everything.
-    if reconciled.get(b"").await?.is_none() {
-        reconciled.save(b"", &context.now()).await?;
-    }
-    loop {
-        let due = reconciled.get(b"").await?.unwrap_or_default() + every;
-        tokio::time::sleep(due.since(context.now())).await;
-        engine.pulse.until(|| context.signals().is_loaded() && !context.is_paused()).await;
-        let surveyed =
-            async { survey(Context::open(engine, context.index, true).await?, Purpose::Repair, &Unobserved).await };
-        match surveyed.await {
-            Ok(()) => reconciled.save(b"", &context.now()).await?,
-            Err(Trouble::Store(error)) => return Err(error),
-            Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => {
-                tracing::warn!(code = fault.code, "reconcile could not finish, and will run again");
-                tokio::time::sleep(every.min(Duration::from_secs(3600))).await;
-            }
-        }
-    }
 }

@@ -96,6 +96,8 @@ impl Call {
     }
 }
 
+type Login = Result<Arc<Session>, Fault>;
+
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
@@ -106,7 +108,7 @@ struct Shared {
     policy: CallPolicy,
     secrets: Secrets,
     /// The outcome of the latest login.
-    login: Arc<Mutex<Option<Result<Arc<Session>, Fault>>>>,
+    login: Arc<Mutex<Option<Login>>>,
     logins: AtomicU64,
     calls: AtomicU64,
 }

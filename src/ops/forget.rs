@@ -4,7 +4,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{OpError, Operation, Progress, Tenants};
-use crate::plan::Work;
 use crate::record::{Id, Side, Sides};
 use crate::store::{Batch, StoreError, SyncState};
 
@@ -87,14 +86,5 @@ async fn erase_work(state: &SyncState, side: Side, ids: &[Id], batch: &mut Batch
         state.tickets(side).put(batch, &ticket.record, &ticket);
         erased += 1;
     }
-    let holds_values = |work: &Work| matches!(work, Work::Seen(record) if ids.contains(&record.id));
-    let mut queue = state.queue(side).pages(b"", 16);
-    while let Some(rows) = queue.next().await? {
-        for (name, mut row) in rows.into_iter().filter(|(_, row)| row.iter().any(holds_values)) {
-            row.iter_mut().filter(|work| holds_values(work)).for_each(|work| *work = Work::Check(work.id().clone()));
-            state.queue(side).put(batch, name, &row);
-            erased += 1;
-        }
-    }
-    Ok(erased)
+    Ok(erased + state.drop_queued_values(side, |id| ids.contains(id)).await?)
 }

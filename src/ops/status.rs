@@ -4,7 +4,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{OpError, Operation, Progress, Tenant, Tenants};
-use crate::engine::{LIVE, objects_of};
+use crate::engine::{Pass, objects_of};
 use crate::record::Side;
 use crate::store::{Priority, StoreError, queued_at};
 
@@ -127,8 +127,10 @@ async fn sync_status(tenant: &Tenant, index: usize, systems: &[SystemStatus]) ->
     for side in Side::BOTH {
         let oldest = state.queue(side).starting_with(&[[Priority::Live as u8], [Priority::Bulk as u8]], 1).await?;
         lag = oldest.iter().flatten().map(|(row, _)| now.since(queued_at(row))).fold(lag, Duration::max);
-        let stored = state.checkpoints(side).get(LIVE).await?.and_then(|checkpoint| checkpoint.finished_at);
-        let polled = stored.map(|at| signals.map_or(at, |signals| at.max(*signals.readers[side].polled_since.lock())));
+        let stored =
+            state.checkpoints(side).get(Pass::Live.name()).await?.and_then(|checkpoint| checkpoint.finished_at);
+        let polled =
+            stored.map(|at| signals.map_or(at, |signals| at.max(*signals.readers[side][Pass::Live].since.lock())));
         let poll = tenant.profile.systems[sync.sides[side].system].poll;
         lag = lag.max(polled.map_or(Duration::ZERO, |at| now.since(at + poll)));
     }

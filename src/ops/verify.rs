@@ -9,6 +9,7 @@ use super::{OpError, Operation, Progress, Tenants};
 use crate::engine::{Context, Observer, Purpose, survey};
 use crate::plan::{Gone, Plan, Situation};
 use crate::record::{Id, Presence, Side, Sides};
+use crate::retry::Fault;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Verify {
@@ -72,14 +73,30 @@ impl Observer for Auditor<'_> {
     fn planned(&self, situation: &Situation, plan: &Plan) {
         if let Some(kind) = kind_of_difference(situation, plan) {
             self.differences.lock().push(Difference {
-                tenant: self.names.0.into(),
-                sync: self.names.1.into(),
-                record: situation.source.id.clone(),
                 counterpart: situation.pairs.first().map(|pair| pair.link.ids.right.clone()),
-                kind,
                 fields: plan.differing.clone(),
                 repairable: plan.has_effect(),
+                ..self.difference(&situation.source.id, kind)
             });
+        }
+    }
+
+    fn unreadable(&self, side: Side, id: &Id, _: &Fault) {
+        self.differences.lock().push(self.difference(id, format!("unreadable_{}", side.name())));
+    }
+}
+
+impl Auditor<'_> {
+    fn difference(&self, record: &Id, kind: String) -> Difference {
+        let (tenant, sync) = (self.names.0.into(), self.names.1.into());
+        Difference {
+            tenant,
+            sync,
+            record: record.clone(),
+            counterpart: None,
+            kind,
+            fields: Vec::new(),
+            repairable: false,
         }
     }
 }

@@ -33,7 +33,7 @@ fn hand_on_key(step: &mut Step) {
     let after = step.write.as_ref().map(|(_, link)| link).or(step.link.as_ref());
     let ends = |link: &&Link| link.gone.left == Gone::Yes && link.gone.right == Gone::No;
     if let Some(link) = after.filter(ends).filter(|_| step.before.as_ref().is_some_and(Link::is_active)) {
-        step.then.push((Side::Right, link.ids.right.clone()));
+        step.then.push((Side::Right, Work::Check(link.ids.right.clone())));
     }
 }
 
@@ -113,7 +113,7 @@ impl Planner<'_> {
                 }
                 // These get no base, so they are sent once they can be.
                 Some((_, Ok(value))) if !value.is_blank() => {
-                    step.then = vec![(*side, source.id.clone())];
+                    step.then = vec![(*side, Work::Check(source.id.clone()))];
                     continue;
                 }
                 Some((_, Err(Snag::Waits(parent)))) => {
@@ -170,7 +170,8 @@ impl Planner<'_> {
                 let records = Sides::from(side, &self.situation.source, target);
                 let keep = self.situation.answer.as_ref().and_then(|answer| answer.keep);
                 let mut merge = compare(self.mapping, &mut link, records, keep, self.moment);
-                occupied = merge.occupies(other);
+                occupied = merge.occupies(other)
+                    || (pair.target_has_ticket && key_holder(self.mapping, side, [&link].into_iter()).is_some());
                 if side == Side::Left && !merge.disputed.is_empty() {
                     self.hold(code::CONFLICT, format!("the two sides disagree on {}", merge.disputed.join(", ")));
                 }
@@ -197,6 +198,10 @@ impl Planner<'_> {
             }
         }
         after.confirm(&step.sent);
+        // Its ticket's digest is of the values that this write replaces, and would hide a return to them.
+        if pair.target_has_ticket && !step.sent.is_empty() {
+            step.then.push((other, Work::Retry(link.ids[other].clone())));
+        }
         step.link = Some(link);
         step.write = (store_key || !write.values.is_empty()).then_some((write, after));
         self.plan.steps.push(step);

@@ -99,7 +99,7 @@ impl Planner<'_> {
             link.gone[other] = Gone::Owed;
             let write = self.write(Operation::Restore, &link, target);
             let after = Link { gone: Sides::default(), ..link.clone() };
-            let then = vec![(self.situation.side, self.situation.source.id.clone())];
+            let then = vec![(self.situation.side, Work::Check(self.situation.source.id.clone()))];
             self.plan.steps.push(Step { write: Some((write, after)), then, ..pair.step(link) });
         } else if self.situation.pairs.iter().any(|pair| pair.link.is_active()) {
             self.plan.steps.push(pair.step(pair.link.clone()));

@@ -19,3 +19,6 @@ pub use merge::{Conflict, compare};
 pub use pairing::{Candidate, Clue, Pairing, choose};
 pub use situation::{Moment, Pair, Plan, Situation, Step, Winner, Work};
 pub use triage::{Need, triage};
+
+#[cfg(test)]
+mod tests;

@@ -92,7 +92,7 @@ pub struct Step {
     pub conflicts: Vec<Conflict>,
     pub destroys: Vec<Destruction>,
     /// Records that have more to send once this step is done.
-    pub then: Vec<(Side, Id)>,
+    pub then: Vec<(Side, Work)>,
 }
 
 impl Situation {

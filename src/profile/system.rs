@@ -41,6 +41,7 @@ pub struct SalesforceOptions {
     /// As a fraction of the daily allowance.
     pub quota_reserve: f64,
     pub assignment_rules: bool,
+    pub duplicate_alerts: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -92,6 +93,7 @@ pub(super) struct RawSystem {
     batch_size: Option<NonZeroU32>,
     quota_reserve: Option<Share>,
     assignment_rules: Option<bool>,
+    duplicate_alerts: Option<bool>,
     api_version: Option<String>,
     #[serde(default)]
     retry: RawRetry,
@@ -130,6 +132,7 @@ impl RawSystem {
             let keys = [
                 ("quota_reserve", self.quota_reserve.is_some()),
                 ("assignment_rules", self.assignment_rules.is_some()),
+                ("duplicate_alerts", self.duplicate_alerts.is_some()),
                 ("api_version", self.api_version.is_some()),
             ];
             return place.refuse(&keys, "Reltio").map(|()| SystemKind::Reltio);
@@ -143,6 +146,7 @@ impl RawSystem {
             api_version: format!("{major}.0"),
             quota_reserve: self.quota_reserve.map_or(0.2, |share| share.0),
             assignment_rules: self.assignment_rules.unwrap_or(false),
+            duplicate_alerts: self.duplicate_alerts.unwrap_or(true),
         }))
     }
 }

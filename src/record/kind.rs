@@ -133,17 +133,25 @@ pub fn plain_decimal(text: &str) -> Option<Text> {
     modest.then(|| number.normalized().to_plain_string().into())
 }
 
-/// The 18-character form: each letter of the suffix says which of five characters are capitals.
+/// The 18-character form. Each letter of its suffix says which of five characters are capitals, so it
+/// can be put right after something has changed its case.
 pub fn case_safe_id(text: &str) -> Option<Text> {
+    const LETTERS: &[u8] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZ012345";
     if !matches!(text.len(), 15 | 18) || !text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return None;
     }
-    let mut id = Text::from(text);
-    for block in text.as_bytes().chunks(5).filter(|_| text.len() == 15) {
+    let mut id = [0; 18];
+    id[..text.len()].copy_from_slice(text.as_bytes());
+    let (body, suffix) = id.split_at_mut(15);
+    for (block, letter) in body.chunks_mut(5).zip(suffix) {
+        let given = LETTERS.iter().position(|known| *known == letter.to_ascii_uppercase());
+        for (place, byte) in block.iter_mut().enumerate().filter(|_| text.len() == 18) {
+            *byte = if given? >> place & 1 == 1 { byte.to_ascii_uppercase() } else { byte.to_ascii_lowercase() };
+        }
         let capitals = block.iter().rev().fold(0, |bits, byte| bits << 1 | usize::from(byte.is_ascii_uppercase()));
-        id.push(b"ABCDEFGHIJKLMNOPQRSTUVWXYZ012345"[capitals].into());
+        *letter = LETTERS[given.is_none_or(|given| given == capitals).then_some(capitals)?];
     }
-    Some(id)
+    Text::from_utf8(id).ok()
 }
 
 fn significant_digits(plain: &str) -> usize {
@@ -212,6 +220,7 @@ mod tests {
             (Kind::DateTime, "1700000500000", "2023-11-14T22:21:40.000Z"),
             (Kind::Text, " 007 ", " 007 "),
             (Kind::CaseSafeId, "001B000001Lp1G2", "001B000001Lp1G2IAJ"),
+            (Kind::CaseSafeId, "001b000001lp1g2iaj", "001B000001Lp1G2IAJ"),
         ] {
             assert_eq!(kind.accept(&Value::text(given)), Ok(Value::text(sent)), "{kind:?}");
         }
@@ -226,6 +235,7 @@ mod tests {
             (Kind::Decimal, "1e999999999"),
             (Kind::Double(18), "1234567890123456789"),
             (Kind::Integer, "1.5"),
+            (Kind::CaseSafeId, "001B000001Lp1G2ZZZ"),
             (Kind::Checkbox, "maybe"),
             (Kind::Date, "01/02/2024"),
             (Kind::Date, "2023-02-30"),

@@ -51,6 +51,8 @@ pub enum Cause {
     Locked,
     /// The record to update is no longer there.
     Gone,
+    /// A row was refused because the batch as a whole was too much work.
+    Overloaded,
     /// Too many of our calls are in flight.
     Crowded,
     /// Nothing will work until the system recovers: a refused login, or a spent allowance.

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::{Cause, Fault};
+use super::{Cause, Fault, code};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resend {
@@ -66,6 +66,7 @@ impl Rules {
         let shared = [
             on(&[Cause::Unavailable], Resend::Never, Then::Pause),
             on(&[Cause::Crowded], Resend::Uncounted, Then::Transaction),
+            Rule { resend: Some(Resend::Never), ..Rule::transient_codes(&[code::REPLY_TOO_LARGE]) },
             Rule { statuses: vec![403..=404], ..Rule::new(Resend::Never, Then::Park) },
             on(&[Cause::Locked, Cause::NotSent, Cause::NoAnswer, Cause::Garbled], Resend::Counted, Then::Transaction),
         ];

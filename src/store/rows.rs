@@ -38,6 +38,8 @@ pub struct Layout {
     /// The parts of the mapping that history has been read for.
     pub covered: Vec<String>,
     pub match_keys: Vec<String>,
+    /// The order of the values in queued records.
+    pub columns: Sides<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

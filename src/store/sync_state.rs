@@ -105,6 +105,7 @@ impl SyncState {
     }
 
     /// What a system has said of records that are gone, which a later read may no longer say.
+    /// `Unseen` says only that a copy of the record in the queue must not be trusted.
     pub fn graves(&self, side: Side) -> Table<Presence> {
         Table::packed(&self.store, self.of_side(b'g', side))
     }
@@ -196,6 +197,25 @@ impl SyncState {
         self.queue(side).delete(batch, row);
     }
 
+    /// Makes these queued records be read afresh when their turn comes. Gives how many there were.
+    pub async fn drop_queued_values(&self, side: Side, is_chosen: impl Fn(&Id) -> bool) -> Result<usize, StoreError> {
+        let (mut pages, mut dropped) = (self.queue(side).pages(b"", 16), 0);
+        while let Some(rows) = pages.next().await? {
+            let mut batch = Batch::default();
+            for (name, mut row) in rows {
+                let before = dropped;
+                for work in row.iter_mut().filter(|work| matches!(work, Work::Seen(record) if is_chosen(&record.id))) {
+                    (*work, dropped) = (Work::Check(work.id().clone()), dropped + 1);
+                }
+                if dropped > before {
+                    self.queue(side).put(&mut batch, name, &row);
+                }
+            }
+            self.store.commit_lazily(batch).await?;
+        }
+        Ok(dropped)
+    }
+
     /// Gives the name under which to delete them.
     pub fn intend(&self, batch: &mut Batch, source: Side, intents: &Vec<Intent>, now: Millis) -> Key {
         let row = serial(now);
@@ -283,6 +303,9 @@ impl SyncState {
 
     /// Makes both sides be read again from the start, as if for the first time.
     pub async fn rewind(&self) -> Result<(), StoreError> {
+        for side in Side::BOTH {
+            self.drop_queued_values(side, |_| true).await?;
+        }
         self.clear(b"h").await?;
         self.clear(b"c").await
     }

@@ -1,6 +1,7 @@
 //! What the engine asks of any system. Everything particular to a vendor stays in its own folder.
 
 mod json;
+mod page_size;
 mod reltio;
 mod salesforce;
 mod vault;

@@ -147,3 +147,23 @@ async fn a_one_way_sync_writes_nothing_to_its_source() {
     world.sync().await;
     assert_eq!(world.sent(), [0, 1]);
 }
+
+#[tokio::test]
+async fn two_refused_id_writes_do_not_keep_retrying_each_other() {
+    let world = matching(r#"[["Email"]]"#).await;
+    on_both(&world, &[("Title", "Bad")], &[("Title", "Bad")]);
+    world.refuse_title("Bad");
+    world.mdm.lock().rule = Some(Box::new(|_| Some(("147", "refused".into()))));
+    assert_eq!(world.sync_and_park().await.len(), 2);
+    world.succeed(&["replay", "--all"]).await;
+    assert_eq!((world.sync_and_park().await.len(), world.sent()), (2, [2, 2]));
+}
+
+#[tokio::test]
+async fn hundreds_with_one_placeholder_key_all_park() {
+    let world = matching(r#"[["Email"]]"#).await;
+    on_both(&world, &[], &[]);
+    (0..500).for_each(|_| drop(world.crm.lock().add("Contact", &[("LastName", "Lee"), ("Email", "lee@example.com")])));
+    assert_eq!(world.sync_and_park().await.len(), 502);
+    assert_eq!(world.sent(), [0, 0]);
+}

@@ -90,7 +90,7 @@ async fn a_newly_mapped_field_is_filled_in_and_a_dropped_one_edits_nothing() {
     world.linked().await;
     let [crm, mdm] = world.sent();
     world.replace(r#"{ left = "Title", right = "Title" },"#, "");
-    world.map(r#"{ left = "firstname", right = "FIRSTNAME" }"#);
+    world.map(r#"{ left = "firstname", right = "FirstName" }"#);
     world.sync().await;
     assert_eq!((&*world.right(&world.left(&other)["Reltio_Id__c"])["FirstName"], world.sent()), ("Jo", [crm, mdm + 1]));
 }
@@ -121,4 +121,16 @@ async fn what_cannot_be_mapped_is_refused_by_name_before_any_write() {
         assert!(given.contains(reason), "{given}");
         assert_eq!(world.sent(), [0, 0]);
     }
+}
+
+#[tokio::test]
+async fn changes_that_were_queued_under_another_mapping_go_to_the_right_fields() {
+    let mut world = World::new().await;
+    let contact = world.crm.lock().add("Contact", &[("LastName", "Lee"), ("FirstName", "Jo"), ("Title", "Clerk")]);
+    world.queue_without_sending().await;
+    world.map(r#"{ left = "FirstName", right = "FirstName" }"#);
+    world.sync().await;
+    let entity = world.right(&world.left(&contact)["Reltio_Id__c"]);
+    assert_eq!([&entity["FirstName"], &entity["LastName"], &entity["Title"]], ["Jo", "Lee", "Clerk"]);
+    assert_eq!(world.sent(), [1, 1]);
 }

@@ -1,6 +1,6 @@
 //! Deletes, undeletes, merges, splits and conversions.
 
-use tandem_sync::sandbox::Fields;
+use tandem_sync::sandbox::{Fields, Mishap};
 
 use crate::world::{World, eventually, terminate};
 
@@ -189,4 +189,29 @@ fields = [{ left = "LastName", right = "LastName" }, { left = "Title", right = "
     world.sync().await;
     assert_eq!((world.counts(), world.both(&pair, "Title")), ([1, 1], ["Manager"; 2].map(Into::into)));
     assert_eq!(world.left(&lead)["Title"], "Clerk");
+}
+
+#[tokio::test]
+async fn a_record_that_goes_while_its_create_is_queued_is_not_created() {
+    let mut world = World::new().await;
+    world.replace("link_field", r#"only = { Title = [""] }, link_field"#);
+    let [deleted, excluded] = [0; 2].map(|_| world.crm.lock().add("Contact", &[("LastName", "Lee")]));
+    world.queue_without_sending().await;
+    world.crm.lock().delete(&deleted);
+    world.crm.lock().edit(&excluded, &[("Title", "Private")]);
+    world.queue_without_sending().await;
+    world.mdm.set_latency(std::time::Duration::from_millis(500));
+    world.sync().await;
+    assert_eq!(world.sent(), [0, 0]);
+}
+
+#[tokio::test]
+async fn a_feed_of_removals_that_fails_holds_up_no_change() {
+    let mut world = World::new().await;
+    world.replace("match = []", r#"match = [["Email"]]"#);
+    world.mdm.set_weather(|request| request.path.contains("_events").then_some(Mishap::Refuse(500)));
+    world.crm.lock().add("Contact", &[("LastName", "Lee")]);
+    world.mdm.lock().add("Individual", &[("LastName", "Roe")]);
+    assert!(world.cli(&["run", "--once"]).await.stdout.contains("reading the right side failed: HTTP_500"));
+    assert_eq!(world.counts(), [2, 2]);
 }

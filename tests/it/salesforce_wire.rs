@@ -99,15 +99,17 @@ async fn a_malformed_page_is_a_fault_and_never_an_empty_one() {
 }
 
 #[tokio::test]
-async fn a_reply_that_inflates_past_the_limit_is_refused() {
+async fn a_reply_that_inflates_past_the_limit_is_refused_and_the_next_page_is_smaller() {
     let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
     std::io::copy(&mut std::io::repeat(b' ').take(65 << 20), &mut encoder).unwrap();
     let bomb = reply(200, "").set_body_bytes(encoder.finish().unwrap()).insert_header("content-encoding", "gzip");
     let server = salesforce().await;
     answer(&server, "GET", "/queryAll$", vec![bomb]).await;
-    let contacts =
-        open(&server, Side::Left, |text| text.replace("retry.call.delay = \"1ms\"", "retry.call.count = 0")).await;
-    assert_eq!(contacts.object.page(Feed::Changes, WINDOW, None).await.unwrap_err().code, "REPLY_TOO_LARGE");
+    let contacts = open(&server, Side::Left, |text| text).await;
+    for limit in ["LIMIT 2000", "LIMIT 1000"] {
+        assert_eq!(contacts.object.page(Feed::Changes, WINDOW, None).await.unwrap_err().code, "REPLY_TOO_LARGE");
+        assert!(param(requests(&server, "/queryAll").await.last().unwrap(), "q").ends_with(limit));
+    }
 }
 
 #[tokio::test]

@@ -265,3 +265,32 @@ async fn a_tenant_that_hangs_holds_up_no_other() {
     eventually("the healthy tenant", async || world.counts() == [1, 1]).await;
     terminate(run).await;
 }
+
+#[tokio::test]
+async fn rows_that_overload_a_trigger_together_pass_in_smaller_batches() {
+    let world = World::new().await;
+    (0..8).for_each(|_| drop(world.mdm.lock().add("Individual", &[("LastName", "Lee")])));
+    let mut refusals = 0..8;
+    let limit = || ("CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY", "System.LimitException: Too many SOQL queries: 101".into());
+    world.crm.lock().rule = Some(Box::new(move |_| refusals.next().map(|_| limit())));
+    world.sync().await;
+    assert_eq!(world.counts(), [8, 8]);
+}
+
+#[tokio::test]
+async fn one_forbidden_entity_type_stops_no_other_sync() {
+    let mut world = World::new().await;
+    world.profile += &crate::world::CONTACTS
+        .replace("contacts", "leads")
+        .replace("Contact", "Lead")
+        .replace("Individual", "Organization");
+    world.profile.truncate(world.profile.rfind("fields = [").unwrap());
+    world.profile += r#"fields = [{ left = "LastName", right = "Name" }]"#;
+    world.mdm.set_weather(|request| {
+        let asked = format!("{} {}", request.param("filter"), String::from_utf8_lossy(&request.body));
+        asked.contains("Organization").then_some(Mishap::Refuse(403))
+    });
+    world.crm.lock().add("Contact", &[("LastName", "Lee")]);
+    assert_eq!(world.report(&["run", "--once"]).await["tenants"][0]["systems"][1]["state"], "ok");
+    assert_eq!(world.counts(), [1, 1]);
+}

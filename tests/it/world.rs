@@ -5,7 +5,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::Value as Json;
-use tandem_sync::sandbox::{Fields, Sandbox, Sandboxes, reltio::Hub, salesforce::Org, systems_toml};
+use tandem_sync::sandbox::{Fields, Mishap, Sandbox, Sandboxes, reltio::Hub, salesforce::Org, systems_toml};
 use tokio::process::{Child, Command};
 
 /// Only a test that is failing waits this long.
@@ -112,6 +112,15 @@ impl World {
     pub async fn sync_and_park(&self) -> Vec<String> {
         assert_eq!(self.cli(&["run", "--once"]).await.code, 1);
         self.failures().await.iter().map(|failure| text(&failure["code"])).collect()
+    }
+
+    /// Stores Salesforce's changes, which then wait because Reltio's history cannot be read.
+    pub async fn queue_without_sending(&self) {
+        self.mdm.set_weather(|request| request.path.ends_with("/_scan").then_some(Mishap::Stall(PATIENCE)));
+        let run = self.start().await;
+        eventually("a queue", async || self.report(&["status"]).await["tenants"][0]["syncs"][0]["pending"] != 0).await;
+        terminate(run).await;
+        self.mdm.set_weather(|_| None);
     }
 
     pub async fn failures(&self) -> Vec<Json> {

@@ -15,6 +15,8 @@ use super::{Fields, Rule};
 use crate::record::{Clock, Id, Millis, Text, case_safe_id};
 use schema::SObject;
 
+type Trigger = Box<dyn FnMut(&Fields) -> Fields + Send>;
+
 pub struct Org {
     objects: Vec<SObject>,
     rows: HashMap<Id, Row>,
@@ -35,7 +37,7 @@ pub struct Org {
     pub refresh_token: String,
     pub rule: Option<Rule>,
     /// Gives the fields to set after a write through the API.
-    pub trigger: Option<Box<dyn FnMut(&Fields) -> Fields + Send>>,
+    pub trigger: Option<Trigger>,
     /// Rows sent to the API, accepted or not.
     pub rows_sent: u64,
 }

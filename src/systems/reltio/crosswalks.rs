@@ -1,7 +1,6 @@
 //! Deletes, undeletes and merges. An entity is never deleted: other sources have a part in it.
 
 use reqwest::Method;
-use serde::de::IgnoredAny;
 
 use super::write::{Named, Outcome, original};
 use super::{Entities, entity_call};
@@ -16,13 +15,14 @@ fn delete_date(method: Method, write: &Write, crosswalk_uri: &str) -> Call {
     entity_call(method, &write.id).segment("crosswalks").segment(crosswalk).segment("deleteDate")
 }
 
-/// These calls answer with a list of outcomes or, on some tenants, with something plainer.
+/// These calls answer with a list of outcomes, with one, with the entity, or with nothing.
 fn accepted(body: &[u8]) -> Result<(), Fault> {
-    match serde_json::from_slice::<Vec<Outcome>>(body) {
-        Ok(outcomes) => outcomes.iter().try_for_each(Outcome::accepted),
-        Err(_) if body.is_empty() => Ok(()),
-        Err(_) => Ok(serde_json::from_slice::<IgnoredAny>(body).map(drop)?),
-    }
+    let outcomes: Vec<Outcome> = match body.trim_ascii_start().first() {
+        None => Vec::new(),
+        Some(b'[') => serde_json::from_slice(body)?,
+        Some(_) => vec![serde_json::from_slice(body)?],
+    };
+    outcomes.iter().filter(|outcome| outcome.success().is_some()).try_for_each(Outcome::accepted)
 }
 
 impl Entities {

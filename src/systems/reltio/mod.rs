@@ -18,6 +18,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use url::Url;
 
+use super::page_size::PageSize;
 use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written};
 use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire, login_fault};
 use crate::profile::{Auth, ProfileError, Reference, SideProfile, SystemProfile, checked_url};
@@ -49,6 +50,7 @@ struct Entities {
     source: String,
     source_table: String,
     keys: Spelling,
+    page_size: PageSize,
 }
 
 pub(super) fn entity_id(uri: &str) -> Id {
@@ -142,6 +144,7 @@ impl System for Reltio {
             source,
             source_table,
             keys,
+            page_size: PageSize::new(200, "2006"),
         }))
     }
 
@@ -166,7 +169,7 @@ impl Object for Entities {
 
     async fn page(&self, feed: Feed, window: Window, position: Option<&str>) -> Result<Page, Fault> {
         match feed {
-            Feed::Changes => self.changes(window, position).await,
+            Feed::Changes => self.page_size.heed(self.changes(window, position).await),
             Feed::Removals => self.removals(window, position).await,
         }
     }

@@ -16,7 +16,6 @@ use crate::retry::Fault;
 use crate::systems::{Page, Window};
 
 const SELECT: &str = "uri,type,createdTime,updatedTime,endDate,attributes,crosswalks";
-const PAGE: &str = "200";
 const EVENTS_PAGE: &str = "2000";
 const URIS_PER_CALL: usize = 100;
 const SINGLE_READS_AT_ONCE: usize = 4;
@@ -88,7 +87,9 @@ pub async fn few_at_a_time<T>(reads: Vec<impl Future<Output = Result<T, Fault>>>
 impl Entities {
     pub(super) async fn changes(&self, window: Window, cursor: Option<&str>) -> Result<Page, Fault> {
         let filter = format!("equals(type,'{}'){}", self.schema.type_uri(), between("updatedTime", window));
-        let call = scan("/entities/_scan", filter, cursor).query("max", PAGE).query("activeness", "all");
+        let call = scan("/entities/_scan", filter, cursor)
+            .query("max", self.page_size.get().to_string())
+            .query("activeness", "all");
         let call = call.query("select", SELECT).query("options", "ovOnly,sendHidden");
         let parse = |body: &[u8]| {
             let now = self.client.server_time();
@@ -141,7 +142,11 @@ impl Entities {
     /// A merge's loser answers with the winner.
     async fn by_uri(&self, id: &Id) -> Result<Option<Record>, Fault> {
         let call = entity_call(Method::GET, id).query("select", SELECT).query("options", "sendHidden");
-        let record = found(self.client.read(call, |body| self.whole_record(serde_json::from_slice(body)?)).await)?;
+        let record = match self.client.read(call, |body| self.whole_record(serde_json::from_slice(body)?)).await {
+            // The bulk read was allowed, so it is this entity that is forbidden.
+            Err(fault) if fault.denies_access() => None,
+            read => Some(read?),
+        };
         Ok(record.map(|it| if it.id == id { it } else { Record::absent(id.clone(), Presence::MergedInto(it.id)) }))
     }
 

@@ -66,20 +66,16 @@ impl Definition {
     }
 }
 
-/// None if there is nothing to check `name` against.
+/// None if there is nothing to check `name` against. Its case must be exact: a name that worked only while the
+/// configuration could be read would, without it, make every value look cleared.
 fn pick<'a>(among: &[&'a Definition], name: &str, what: &str) -> Result<Option<&'a Definition>, String> {
-    let exact = among.iter().find(|each| each.name() == name);
-    match exact.or_else(|| among.iter().find(|each| each.name().eq_ignore_ascii_case(name))) {
+    match among.iter().find(|each| each.name() == name) {
         Some(found) if found.r#type == "Reference" => {
             Err(format!("{name} is a reference attribute, which cannot be mapped"))
         }
         None if !among.is_empty() => Err(format!("{what} {name}{}", nearest(name, among.iter().map(|e| e.name())))),
         found => Ok(found.copied()),
     }
-}
-
-fn spelt(found: Option<&Definition>, given: &str) -> String {
-    found.map_or(given, Definition::name).into()
 }
 
 impl Schema {
@@ -89,14 +85,14 @@ impl Schema {
         let parent = |child: &&Definition| types.iter().find(|each| Some(&each.uri) == child.extends.as_ref()).copied();
         let line = std::iter::successors(own, parent).take(DEEPEST_INHERITANCE);
         let attributes: Vec<&Definition> = line.flat_map(|each| &each.attributes).collect();
-        let name = spelt(own, &side.object);
+        let name = side.object.clone();
         let lacks = format!("{name} has no attribute");
 
         let (mut columns, mut paths) = (Vec::new(), Vec::new());
         for column in &side.columns {
             let (path, leaf) = match NestedPath::parse(column) {
                 Some(path) => nested(path, &attributes, &lacks)?,
-                None => pick(&attributes, column, &lacks).map(|found| (Path::Simple(spelt(found, column)), found))?,
+                None => pick(&attributes, column, &lacks).map(|found| (Path::Simple(column.clone()), found))?,
             };
             columns.push(Column::writable(column, leaf.map_or(Ok(Kind::Untyped), Definition::kind)?));
             paths.push(path);
@@ -120,8 +116,7 @@ fn nested<'a>(
     }
     let inner: Vec<&Definition> = outer.into_iter().flat_map(|outer| &outer.attributes).collect();
     let lacks = format!("{} has no sub-attribute", path.attribute);
-    let (key, leaf) = (pick(&inner, &path.selector.0, &lacks)?, pick(&inner, &path.leaf, &lacks)?);
-    let selector = (spelt(key, &path.selector.0), path.selector.1);
-    let path = NestedPath { attribute: spelt(outer, &path.attribute), selector, leaf: spelt(leaf, &path.leaf) };
+    pick(&inner, &path.selector.0, &lacks)?;
+    let leaf = pick(&inner, &path.leaf, &lacks)?;
     Ok((Path::Nested(path), leaf))
 }

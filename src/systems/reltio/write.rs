@@ -36,8 +36,13 @@ pub struct Named {
 }
 
 impl Outcome<'_> {
+    /// None if it does not say.
+    pub fn success(&self) -> Option<bool> {
+        self.successful.or(self.status.as_ref().map(|status| ["ok", "success"].contains(&&*status.to_lowercase())))
+    }
+
     pub fn accepted(&self) -> Result<(), Fault> {
-        match self.successful.or(self.status.as_ref().map(|status| status.eq_ignore_ascii_case("ok"))) {
+        match self.success() {
             Some(true) => Ok(()),
             None if self.errors.is_null() => Err(Fault::malformed("an item has no outcome")),
             _ => Err(faults::of_item(&self.errors)),

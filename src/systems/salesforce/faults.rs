@@ -33,6 +33,7 @@ impl Problem {
     fn cause(&self) -> Cause {
         match self.code.as_str() {
             _ if self.is_lock() => Cause::Locked,
+            _ if self.message.iter().any(|text| text.contains("System.LimitException")) => Cause::Overloaded,
             "REQUEST_LIMIT_EXCEEDED" if self.message.iter().any(|text| text.contains("Concurrent")) => Cause::Crowded,
             "REQUEST_LIMIT_EXCEEDED" => Cause::Unavailable,
             "ENTITY_IS_DELETED" | "CANNOT_UPDATE_CONVERTED_LEAD" => Cause::Gone,

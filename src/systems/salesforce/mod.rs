@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use reqwest::Method;
 
+use super::page_size::PageSize;
 use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written};
 use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire};
 use crate::profile::{ProfileError, SalesforceOptions, SideProfile, SystemProfile};
@@ -41,6 +42,7 @@ struct SObject {
     schema: Schema,
     merge_service: Option<String>,
     keys: Spelling,
+    page_size: PageSize,
 }
 
 impl Salesforce {
@@ -128,6 +130,7 @@ impl System for Salesforce {
             schema: Schema::new(&described, side).map_err(super::schema_mismatch)?,
             merge_service: side.merge_service.clone(),
             keys,
+            page_size: PageSize::new(2000, "QUERY_TIMEOUT"),
         }))
     }
 
@@ -153,7 +156,7 @@ impl Object for SObject {
 
     async fn page(&self, feed: Feed, window: Window, position: Option<&str>) -> Result<Page, Fault> {
         match feed {
-            Feed::Changes => self.changes(window, position).await,
+            Feed::Changes => self.page_size.heed(self.changes(window, position).await),
             Feed::Removals => self.hard_deletes(window).await,
         }
     }

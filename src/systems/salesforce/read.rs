@@ -15,7 +15,6 @@ use crate::retry::Fault;
 use crate::systems::json::{self, Members};
 use crate::systems::{Page, Window};
 
-const PAGE: usize = 2000;
 const IDS_PER_RETRIEVE: usize = 2000;
 /// With this many values, or this much of a field list, a query stays under the 16 KB that a URL may have.
 const VALUES_PER_QUERY: usize = 200;
@@ -68,10 +67,11 @@ impl SObject {
         conditions.extend(window.to.map(|to| format!("{STAMP} < {}", literal(to + Duration::from_millis(999)))));
         let wide = self.schema.selected.join(",").len() > LONGEST_FIELD_LIST;
         let fields = if wide { &self.schema.essentials } else { &self.schema.selected };
-        let clauses = format!("{} ORDER BY {STAMP}, Id LIMIT {PAGE}", conditions.join(" AND "));
+        let limit = self.page_size.get();
+        let clauses = format!("{} ORDER BY {STAMP}, Id LIMIT {limit}", conditions.join(" AND "));
         let mut rows = self.rows(self.select(fields, &clauses)).await?;
         let mut last = rows.records.last().map(|record| (record.stamp, record.id.clone()));
-        let more = !rows.done || rows.records.len() >= PAGE;
+        let more = !rows.done || rows.records.len() >= limit;
         if more && last.is_none() {
             rows.records = self.follow(rows.next_records_url).await?;
             last = rows.records.iter().map(|record| (record.stamp, record.id.clone())).min();

@@ -51,6 +51,10 @@ impl SObject {
         push_all(&mut body, around, writes, |body, write| self.push_record(body, write));
         let call = data_call(&self.options, method.clone(), &format!("composite/sobjects{suffix}"));
         let call = call.header("Sforce-Auto-Assign", if self.options.assignment_rules { "TRUE" } else { "FALSE" });
+        let call = match self.options.duplicate_alerts {
+            true => call,
+            false => call.header("Sforce-Duplicate-Rule-Header", "allowSave=true"),
+        };
         let call = match gzip(&body) {
             Some(gzipped) => call.json(gzipped).header("Content-Encoding", "gzip"),
             None => call.json(body),

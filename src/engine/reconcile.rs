@@ -1,0 +1,41 @@
+//! Repairs every `reconcile`, for what no poll can show.
+
+use std::time::Duration;
+
+use super::survey::{Observer, Purpose, survey};
+use super::{Context, Trouble};
+use crate::store::StoreError;
+
+const LONGEST_WAIT_AFTER_FAILURE: Duration = Duration::from_secs(3600);
+
+struct Unobserved;
+
+impl Observer for Unobserved {}
+
+pub async fn keep_reconciling(context: &Context) -> Result<(), StoreError> {
+    let Some(every) = context.mapping.sync.reconcile else { return Ok(()) };
+    let (engine, reconciled) = (&context.engine, context.state.reconciled());
+    // A first load has only just read everything.
+    if reconciled.get(b"").await?.is_none() {
+        reconciled.save(b"", &context.now()).await?;
+    }
+    loop {
+        let due = reconciled.get(b"").await?.unwrap_or_default() + every;
+        tokio::time::sleep(due.since(context.now())).await;
+        engine.pulse.until(|| context.signals().is_loaded() && !context.is_paused()).await;
+        let surveyed =
+            async { survey(Context::open(engine, context.index, true).await?, Purpose::Repair, &Unobserved).await };
+        match surveyed.await {
+            Ok(()) => {
+                reconciled.save(b"", &context.now()).await?;
+                *context.signals().reconcile_fault.lock() = None;
+            }
+            Err(Trouble::Store(error)) => return Err(error),
+            Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => {
+                tracing::warn!(code = fault.code, "reconcile could not finish, and will run again");
+                *context.signals().reconcile_fault.lock() = Some(format!("reconcile failed: {fault}"));
+                tokio::time::sleep(every.min(LONGEST_WAIT_AFTER_FAILURE)).await;
+            }
+        }
+    }
+}
