@@ -18,6 +18,8 @@ use crate::record::Side;
 use crate::retry::{Cause, Ending, Step, Then};
 use crate::store::{Batch, StoreError};
 
+const MOST_REFUSALS: usize = 4;
+
 #[derive(Default)]
 pub struct Returned {
     pub finished: Vec<Job>,
@@ -80,10 +82,18 @@ impl Attempt {
         let deadline = group.deadline.unwrap_or_else(|| Instant::now() + timeout);
         let round = Round::run(&context, self.side, &mut group.cases, deadline).await?;
 
+        let mut is_outdated = false;
+        for outcome in &round.outcomes {
+            if let Outcome::Failed(setback) = outcome {
+                is_outdated |= context.blames_schema(setback.system, &setback.fault).await;
+            }
+        }
+
         let (mut ended, mut again, mut wait) = (Vec::new(), Vec::new(), Duration::ZERO);
-        let mut stuck: BTreeMap<_, Stuck> = BTreeMap::new();
+        let (mut stuck, mut held): (BTreeMap<_, Stuck>, _) = (BTreeMap::new(), Vec::new());
         for (mut case, outcome) in group.cases.into_iter().zip(round.outcomes) {
             match outcome {
+                Outcome::Failed(_) if is_outdated => held.push(case),
                 Outcome::Blocked => self.returned.unfinished.push(case.job),
                 Outcome::Ended(verdict) => ended.push((case, verdict)),
                 Outcome::Failed(setback) => match self.step(&mut case, &setback, deadline) {
@@ -100,6 +110,7 @@ impl Attempt {
             }
         }
         self.end(ended, round.batch).await?;
+        self.hold(held);
         drop((turn, round.keyless_creates));
         if round.made_links {
             context.engine.links_changed.notify_one();
@@ -126,6 +137,11 @@ impl Attempt {
         match policy.after(fault, setback.repeatable, &mut case.budget, fastrand::f64()) {
             Step::Again(wait) if Instant::now() + wait < deadline => Ok(wait),
             Step::Again(_) => Err(Then::Transaction),
+            // Without the fields that it was refused for, the rest of an update may pass.
+            Step::GiveUp(Then::Park) if setback.may_thin && case.refused.len() < MOST_REFUSALS => {
+                case.refused.push(fault.clone());
+                Ok(Duration::ZERO)
+            }
             Step::GiveUp(then) => Err(then),
             // The next round finds the doubt stored, and parks it.
             Step::InDoubt => Ok(Duration::ZERO),
@@ -163,6 +179,9 @@ impl Attempt {
     /// Their claims are let go only after the commit.
     async fn end(&mut self, ended: Vec<(Case, Verdict)>, batch: Batch) -> Result<(), StoreError> {
         settle(&self.context, self.side, &ended, batch).await?;
+        for (case, _) in &ended {
+            self.context.queued.lock()[self.side].remove(&case.job.id);
+        }
         self.returned.finished.extend(ended.into_iter().map(|(case, _)| case.job));
         Ok(())
     }

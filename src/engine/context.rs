@@ -1,20 +1,19 @@
 //! Everything that the tasks of one opened sync share.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::claims::Claims;
+use super::drift::SchemaWatch;
 use super::{Engine, Remote, SyncSignals, layout};
 use crate::plan::{Allowance, Mapping, Moment, Parents};
-use crate::record::{Millis, Side, Sides};
+use crate::record::{Id, Millis, Print, Side, Sides};
 use crate::retry::{Fault, Then, code};
 use crate::store::{StoreError, SyncState};
 use crate::systems::{Object, id_spelling};
-
-/// `Date` headers give whole seconds, so a smaller difference between two clocks cannot be measured.
-const LEAST_SKEW: i64 = 2000;
 
 pub struct Context {
     pub engine: Arc<Engine>,
@@ -32,6 +31,11 @@ pub struct Context {
     /// Read-locked from a create into a side with no link field until its link is stored. Nothing on
     /// that record says whose it is, so meanwhile it would pass for a new one.
     pub(super) keyless_creates: Sides<Arc<RwLock<()>>>,
+    /// After `rebind --fresh`, ids of the system that was left behind are still on the other side's records.
+    pub(super) was_rebound: bool,
+    pub(super) schema_watch: SchemaWatch,
+    /// The digests of some queued records, so that a re-reading is not queued, and counted, a second time.
+    pub(super) queued: Mutex<Sides<HashMap<Id, Print>>>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -51,19 +55,11 @@ impl Context {
     pub async fn open(engine: &Arc<Engine>, index: usize, dry: bool) -> Result<Self, Trouble> {
         let sync = &engine.profile.syncs[index];
         let state = engine.store.sync(&sync.name);
-        let fitted = layout::fit(&engine.profile, sync, &state).await?;
-        let remote = |side: Side| &engine.remotes[sync.sides[side].system];
-        let open = async |side: Side| {
-            let keys = id_spelling(&remote(side.other()).profile.kind);
-            remote(side).api.open(&sync.sides[side], keys).await.map_err(|fault| match &*fault.code {
-                code::SCHEMA_MISMATCH => Trouble::Unfit(fault),
-                _ => Trouble::Read(side, fault),
-            })
-        };
-        let (left, right) = futures_util::try_join!(open(Side::Left), open(Side::Right))?;
-        let objects = Sides { left, right };
-        let mapping = Mapping::new(sync.clone(), Sides::from_fn(|side| objects[side].columns()), &fitted.slots);
-        let mapping = mapping.map_err(|why| Trouble::Unfit(Fault::local(code::SCHEMA_MISMATCH, why)))?;
+        let stored = layout::stored(&engine.profile, sync, &state).await?;
+        let (left, right) = futures_util::try_join!(engine.open(index, Side::Left), engine.open(index, Side::Right))?;
+        let (objects, was_rebound) = (Sides { left, right }, stored.was_rebound);
+        let fitted = layout::fit(stored, sync, Sides::from_fn(|side| objects[side].columns()), &state);
+        let (mapping, fitted) = fitted.map_err(|why| Trouble::Unfit(Fault::local(code::SCHEMA_MISMATCH, why)))?;
         if !dry {
             fitted.commit(&state).await?;
         }
@@ -77,6 +73,9 @@ impl Context {
             claims: Claims::default(),
             allowance: Mutex::new(state.allowance().get(b"").await?.unwrap_or_default()),
             keyless_creates: Sides::default(),
+            was_rebound,
+            schema_watch: SchemaWatch::default(),
+            queued: Mutex::default(),
             state,
         })
     }
@@ -98,12 +97,20 @@ impl Context {
     }
 
     pub(super) fn moment<'a>(&self, parents: &'a Parents) -> Moment<'a> {
-        let skew = self.remote(Side::Left).api.time().0.saturating_sub(self.remote(Side::Right).api.time().0);
-        Moment { now: self.now(), skew: if skew.abs() < LEAST_SKEW { 0 } else { skew }, sync: self.index, parents }
+        Moment { now: self.now(), sync: self.index, parents }
     }
 }
 
 impl Engine {
+    pub(super) async fn open(&self, sync: usize, side: Side) -> Result<Arc<dyn Object>, Trouble> {
+        let sides = &self.profile.syncs[sync].sides;
+        let keys = id_spelling(&self.profile.systems[sides[side.other()].system].kind);
+        self.remotes[sides[side].system].api.open(&sides[side], keys).await.map_err(|fault| match &*fault.code {
+            code::SCHEMA_MISMATCH => Trouble::Unfit(fault),
+            _ => Trouble::Read(side, fault),
+        })
+    }
+
     /// After a call has failed for good: whether its system is paused now, by a rule or because it is down.
     pub(super) async fn blames_system(&self, sync: usize, side: Side, fault: &Fault) -> bool {
         let side = &self.profile.syncs[sync].sides[side];

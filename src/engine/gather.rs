@@ -9,7 +9,7 @@ use super::reads::Reads;
 use super::{Context, Trouble};
 use crate::plan::{Link, Need, Pair, Parent, Parents, Situation, Winner, triage};
 use crate::record::{Id, Presence, Print, Record, Side};
-use crate::retry::{CallBudget, Ticket};
+use crate::retry::{CallBudget, Fault, Ticket};
 use crate::store::{Batch, LONGEST_MERGE_CHAIN, StoreError};
 
 /// A job, for the length of its attempt.
@@ -21,6 +21,8 @@ pub struct Case {
     /// Of the source's values, once a round has planned from them.
     pub digest: Option<Print>,
     pub in_cycle: bool,
+    /// Refusals that named some of an update's fields.
+    pub refused: Vec<Fault>,
     /// A write has found its target gone.
     pub met_gone: bool,
     /// Set when this round has nothing more to gather for it.
@@ -63,6 +65,7 @@ impl Case {
             ticket: None,
             digest: None,
             in_cycle: false,
+            refused: Vec::new(),
             met_gone: false,
             found: None,
         }
@@ -151,6 +154,7 @@ impl<'a> Gatherer<'a> {
             };
             let mut situation = Box::new(Situation::new(side, source));
             situation.doubts = doubts.flatten().unwrap_or_default();
+            situation.refused = case.refused.clone();
             situation.in_cycle = case.in_cycle || context.dry;
             situation.answer = case.ticket.as_ref().and_then(|ticket| ticket.replay.clone());
             let mut draft = Draft { case, situation, polled };

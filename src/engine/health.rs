@@ -77,7 +77,7 @@ impl Remote {
             }
         }
         outcome.or_else(|fault| match (fault.cause, fault.status) {
-            (Cause::Crowded, _) | (Cause::Refused, Some(400)) => Ok(()),
+            (Cause::Crowded, _) | (Cause::Refused | Cause::Schema, Some(400)) => Ok(()),
             _ => Err(fault),
         })
     }

@@ -1,19 +1,23 @@
 //! From a polled page to the rows that account for it.
 
 use super::Context;
+use super::named::drop_void_keys;
 use crate::plan::{Clue, Link, Need, Work, triage};
 use crate::record::{Id, Presence, Record, Side};
 use crate::store::{Batch, Priority, StoreError};
 
+const QUEUED_REMEMBERED: usize = 10_000;
+
 pub async fn intake(
     context: &Context,
     side: Side,
-    records: Vec<Record>,
+    mut records: Vec<Record>,
     priority: Priority,
 ) -> Result<Batch, StoreError> {
     if records.is_empty() {
         return Ok(Batch::default());
     }
+    drop_void_keys(context, side, &mut records).await?;
     let (state, claims) = (&context.state, &context.claims);
     let ids: Vec<Id> = records.iter().map(|record| record.id.clone()).collect();
     // Asked before the links are read: a link that is about to change cannot show that a record has not.
@@ -41,12 +45,22 @@ pub async fn intake(
         if links.is_empty() && has_left && priority == Priority::Live {
             state.graves(side).update(&mut batch, &record.id, |known| known.or(Some(Presence::Unseen)));
         }
-        if busy || need != Need::Nothing {
+        if busy || (need != Need::Nothing && note_queued(context, side, &record)) {
             work.push(Work::Seen(record));
         }
     }
     state.enqueue(&mut batch, side, priority, work, context.now());
     Ok(batch)
+}
+
+/// False if it is in the queue already with these values.
+fn note_queued(context: &Context, side: Side, record: &Record) -> bool {
+    let queued = &mut context.queued.lock()[side];
+    if queued.len() >= QUEUED_REMEMBERED && !queued.contains_key(&record.id) {
+        return true;
+    }
+    let digest = context.mapping.digest(side, record);
+    queued.insert(record.id.clone(), digest) != Some(digest)
 }
 
 pub fn index(context: &Context, side: Side, record: &Record, batch: &mut Batch) {

@@ -2,16 +2,15 @@
 //! re-reading of history, so it is filled in without every record looking edited.
 
 use super::Trouble;
+use crate::plan::Mapping;
 use crate::profile::{Profile, SyncProfile};
-use crate::record::{Side, Sides};
+use crate::record::{Column, Side, Sides};
 use crate::retry::{Fault, code};
 use crate::store::{Batch, History, Layout, StoreError, SyncState};
 
 use super::poller::HISTORY;
 
 pub struct Fitted {
-    /// For each field.
-    pub slots: Vec<usize>,
     /// The sides whose queued values are in an order that no longer holds.
     shuffled: Vec<Side>,
     changes: Batch,
@@ -50,22 +49,45 @@ impl Layout {
     }
 }
 
-pub async fn fit(profile: &Profile, sync: &SyncProfile, state: &SyncState) -> Result<Fitted, Trouble> {
+pub async fn stored(profile: &Profile, sync: &SyncProfile, state: &SyncState) -> Result<Layout, Trouble> {
     let objects = objects_of(profile, sync);
-    let old =
+    let layout =
         state.layout().get(b"").await?.unwrap_or_else(|| Layout { objects: objects.clone(), ..Layout::default() });
-    if let Some(fault) = old.objection(&objects) {
-        return Err(Trouble::Unfit(fault));
+    layout.objection(&objects).map_or(Ok(layout), |fault| Err(Trouble::Unfit(fault)))
+}
+
+/// A field that has synced before may go missing, and the rest carry on. One that never has is a mistake, and
+/// without those of `only` and `match` no record can be placed.
+fn check_missing(old: &Layout, sync: &SyncProfile, columns: Sides<&[Column]>) -> Result<(), String> {
+    for (side, own) in Side::BOTH.map(|side| (side, &sync.sides[side])) {
+        let matched = sync.match_keys.iter().flatten().filter_map(|&field| sync.fields[field].ends[side].column());
+        let vital: Vec<usize> = own.only.iter().map(|(column, _)| *column).chain(matched).collect();
+        for (index, column) in columns[side].iter().enumerate() {
+            if vital.contains(&index) || !old.columns[side].contains(&own.columns[index]) {
+                column.missing.clone().map_or(Ok(()), Err)?;
+            }
+        }
     }
+    Ok(())
+}
+
+pub fn fit(
+    old: Layout,
+    sync: &SyncProfile,
+    schemas: Sides<&[Column]>,
+    state: &SyncState,
+) -> Result<(Mapping, Fitted), String> {
+    check_missing(&old, sync, schemas)?;
     let columns = Sides::from_fn(|side| sync.sides[side].columns.clone());
-    let mut new = Layout { covered: coverage(sync), match_keys: match_keys(sync), columns, ..old.clone() };
+    let mut new = Layout { covered: coverage(sync, schemas), match_keys: match_keys(sync), columns, ..old.clone() };
     let mut slot_of = |signature: &String| {
         new.slots.iter().position(|known| known == signature).unwrap_or_else(|| {
             new.slots.push(signature.clone());
             new.slots.len() - 1
         })
     };
-    let slots = sync.fields.iter().map(|field| slot_of(&field.signature)).collect();
+    let slots: Vec<usize> = sync.fields.iter().map(|field| slot_of(&field.signature)).collect();
+    let mapping = Mapping::new(sync.clone(), schemas, &slots, old.slots.len())?;
 
     let mut changes = Batch::default();
     let gains = |new: &[String], old: &[String]| new.iter().any(|part| !old.contains(part));
@@ -81,16 +103,18 @@ pub async fn fit(profile: &Profile, sync: &SyncProfile, state: &SyncState) -> Re
         state.layout().put(&mut changes, b"", &new);
     }
     let shuffled = Side::BOTH.into_iter().filter(|&side| new.columns[side] != old.columns[side]).collect();
-    Ok(Fitted { slots, shuffled, changes })
+    Ok((mapping, Fitted { shuffled, changes }))
 }
 
 /// Each thing that could give a record that has not changed something to send.
-fn coverage(sync: &SyncProfile) -> Vec<String> {
+fn coverage(sync: &SyncProfile, schemas: Sides<&[Column]>) -> Vec<String> {
     let mut parts = Vec::new();
     for side in Side::BOTH {
         let (way, own) = (side.outward(), &sync.sides[side]);
         let flowing = sync.fields.iter().filter(|field| field.direction.leaves(side) && !field.on_create_only);
         parts.extend(flowing.map(|field| format!("{way} {}", field.signature)));
+        let present = schemas[side].iter().filter(|column| column.missing.is_none());
+        parts.extend(present.map(|column| format!("{} has {}", side.name(), column.name.to_lowercase())));
         parts.extend(sync.create.leaves(side).then(|| format!("{way} create")));
         parts.extend(own.link_field.iter().map(|field| format!("{way} key {}", field.to_lowercase())));
     }

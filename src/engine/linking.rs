@@ -13,8 +13,10 @@ const HOLDERS_READ: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Basis {
-    /// A person picked it, or the source inherits it, or their match keys agree.
+    /// A person picked it, or their match keys agree.
     Chosen,
+    /// It was the counterpart of a record that was converted or merged into the source.
+    Inherited,
     /// It held the source's id when it was polled.
     Holds,
     /// The source holds its id, or one of them is the result of a create whose answer was lost.
@@ -76,8 +78,12 @@ impl Gatherer<'_> {
         let seekers = || self.drafts.iter().filter(|draft| draft.is_seeking(&context.mapping));
         let clues = |make: fn(&str) -> Clue| seekers().map(|draft| make(&draft.case.job.id)).collect::<Vec<_>>();
         let mut holders = context.clues.indexed(side.other(), &clues(Clue::holds), HOLDERS_READ).await?.into_iter();
-        let bequests = if is_heir { clues(Clue::inherited_by) } else { Vec::new() };
-        let mut bequests = context.state.indexed(Side::Right, &bequests, 1).await?.into_iter();
+        let (bequests, heirlooms) = match side {
+            Side::Left if !is_heir => (Vec::new(), &context.state),
+            Side::Left => (clues(Clue::inherited_by), &context.state),
+            Side::Right => (clues(Clue::inherited_by), &context.clues),
+        };
+        let mut bequests = heirlooms.indexed(side.other(), &bequests, HOLDERS_READ).await?.into_iter();
 
         let leads_of = |draft: &Draft| {
             let (situation, mut leads) = (&draft.situation, Leads::new());
@@ -88,7 +94,7 @@ impl Gatherer<'_> {
                 leads.extend(situation.answer.iter().flat_map(|it| &it.link).map(|id| (Basis::Chosen, spell(id))));
                 leads.extend(holders.next().into_iter().flatten().map(|id| (Basis::Holds, id)));
                 leads.extend(named);
-                leads.extend(bequests.next().into_iter().flatten().map(|id| (Basis::Chosen, id)));
+                leads.extend(bequests.next().into_iter().flatten().map(|id| (Basis::Inherited, id)));
             } else if side == Side::Right && !situation.pairs.is_empty() && situation.source.is_live() {
                 leads.extend(named);
             }
@@ -177,7 +183,7 @@ impl Gatherer<'_> {
                 let Some(target) = self.reads.get(other, &id) else { continue };
                 let own = &situation.source.id;
                 let is_sound = match basis {
-                    Basis::Chosen => target.is_live(),
+                    Basis::Chosen | Basis::Inherited => target.is_live(),
                     Basis::Holds => !target.is_live() || target.keys.contains(own) || target.ended_keys.contains(own),
                     Basis::Named => true,
                 };

@@ -55,7 +55,7 @@ impl Gatherer<'_> {
         for ((draft, candidates), leads) in self.drafts.iter_mut().zip(candidates).zip(&mut leads) {
             let situation = &mut draft.situation;
             match choose(side, &candidates) {
-                _ if situation.answer.as_ref().is_some_and(|answer| answer.create) => {}
+                _ if situation.answer.as_ref().is_some_and(|answer| answer.create || answer.link.is_some()) => {}
                 Pairing::None => {}
                 Pairing::One(id) => leads.push((Basis::Chosen, id)),
                 Pairing::Ambiguous(ids) => {

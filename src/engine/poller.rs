@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::intake::intake;
+use super::named::check_named;
 use super::scan::{Scan, Sink};
 use super::{Context, Pass, Trouble};
 use crate::record::{Id, Millis, Print, Record, Side};
@@ -69,7 +70,7 @@ struct Memory {
 
 #[async_trait]
 impl Sink for Reader<'_> {
-    async fn accept(&mut self, mut records: Vec<Record>, reached: &Checkpoint) -> Result<(), StoreError> {
+    async fn accept(&mut self, mut records: Vec<Record>, reached: &Checkpoint) -> Result<(), Trouble> {
         self.count += records.len();
         if let Some(memory) = &mut self.memory {
             records.retain(|record| {
@@ -82,11 +83,14 @@ impl Sink for Reader<'_> {
             });
         }
         let priority = if self.pass.is_live() { Priority::Live } else { Priority::Bulk };
+        if self.name == HISTORY {
+            check_named(self.context, self.side, &records).await?;
+        }
         let batch = intake(self.context, self.side, records, priority).await?;
         if batch.is_empty() && (&reached.position, &reached.cuts) == (&self.saved.position, &self.saved.cuts) {
             return Ok(());
         }
-        self.save(batch, reached).await
+        Ok(self.save(batch, reached).await?)
     }
 }
 
@@ -118,13 +122,16 @@ impl<'a> Reader<'a> {
         let failure = match (Scan { context, side, checkpoint, sink: self }).through(to, feed).await {
             Ok(()) => None,
             Err(Trouble::Store(error)) => return Err(error),
-            Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => Some(fault),
+            Err(Trouble::Read(system, fault)) => Some((system, fault)),
+            Err(Trouble::Unfit(fault)) => Some((side, fault)),
         };
-        let Some(failure) = failure else {
+        let Some((side, failure)) = failure else {
             *fault.lock() = None;
             return Ok(true);
         };
-        if !context.engine.blames_system(context.index, side, &failure).await {
+        if !context.blames_schema(side, &failure).await
+            && !context.engine.blames_system(context.index, side, &failure).await
+        {
             if fault.lock().replace(failure.to_string()).is_none() {
                 tracing::warn!(
                     side = side.name(),

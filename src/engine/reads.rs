@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::intake::bury;
+use super::named::drop_void_keys;
 use super::{Context, Trouble};
 use crate::record::{Id, Presence, Record, Side, Sides};
 use crate::store::Batch;
@@ -28,7 +29,8 @@ impl<'a> Reads<'a> {
         }
         let graves = self.context.state.graves(side);
         let buried = graves.get_many(&ids).await?;
-        let records = self.context.objects[side].read(&ids).await.map_err(|fault| Trouble::Read(side, fault))?;
+        let mut records = self.context.objects[side].read(&ids).await.map_err(|fault| Trouble::Read(side, fault))?;
+        drop_void_keys(self.context, side, &mut records).await?;
         for ((id, mut record), grave) in ids.into_iter().zip(records).zip(buried) {
             match grave {
                 // A purged record reads as one that we may not see. Only an earlier word tells them apart.

@@ -13,7 +13,7 @@ use super::settle::Verdict;
 use super::{Context, Trouble};
 use crate::plan::{Conflict, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
 use crate::record::{Id, Operation, Print, Record, Side, Sides, Write};
-use crate::retry::{Cause, Fault, Landed, code};
+use crate::retry::{Cause, Fault, Landed, Ticket, code};
 use crate::store::{Batch, Intent, Priority, StoreError};
 use crate::systems::Written;
 
@@ -36,6 +36,8 @@ pub struct Setback {
     pub is_about_row: bool,
     pub is_read: bool,
     pub repeatable: bool,
+    /// It is an update that was refused for some of its fields, and has others.
+    pub may_thin: bool,
 }
 
 pub struct Round {
@@ -107,8 +109,16 @@ impl Round {
 impl<'a> Sender<'a> {
     fn unread(mut self, cases: &[Case], system: Side, fault: Fault) -> Round {
         let records = cases.iter().filter(|case| case.found.is_none()).count();
-        let setback =
-            Setback { fault, system, call: (0, None), records, is_about_row: false, is_read: true, repeatable: true };
+        let setback = Setback {
+            fault,
+            system,
+            call: (0, None),
+            records,
+            is_about_row: false,
+            is_read: true,
+            repeatable: true,
+            may_thin: false,
+        };
         let outcome = |case: &Case| match case.found {
             Some(Found::Blocked) => Outcome::Blocked,
             Some(_) => Outcome::Ended(Verdict::Untried),
@@ -206,7 +216,10 @@ impl<'a> Sender<'a> {
                 let case = outgoing.case;
                 self.failed(outgoing, &fault);
                 let answered = fault.status.is_none() && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer);
+                let columns = context.objects[target].columns();
+                let blamed = write.values.iter().filter(|(column, _)| fault.fields.contains(&columns[*column].name));
                 self.round.outcomes[case] = Outcome::Failed(Setback {
+                    may_thin: write.operation == Operation::Update && (1..write.values.len()).contains(&blamed.count()),
                     system: target,
                     call: (call, (!is_shared(&fault)).then_some(case)),
                     records: if is_shared(&fault) { sharing.len() } else { 1 },
@@ -249,6 +262,14 @@ impl<'a> Sender<'a> {
             self.context.signals().written.fetch_add(1, Ordering::Relaxed);
         }
         self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
+        if let Some((before, now)) = step.retouched {
+            self.context.state.tickets(target).update(&mut self.round.batch, &write.id, move |ticket| {
+                ticket.map(|ticket| Ticket {
+                    digest: if ticket.digest == before { now } else { ticket.digest },
+                    ..ticket
+                })
+            });
+        }
         step.then.into_iter().for_each(|(side, work)| self.nudges[side].push(work));
         if let Some(now) = written.now {
             self.note_overruled(&after, &step.sent, source, &now);

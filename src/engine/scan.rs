@@ -8,7 +8,7 @@ use super::signals::ReaderSignals;
 use super::{Context, Trouble};
 use crate::record::{Millis, Record, Side};
 use crate::retry::{Fault, Then};
-use crate::store::{Checkpoint, StoreError};
+use crate::store::Checkpoint;
 use crate::systems::{Feed, Window};
 
 /// Restarts in a row before the window is left for the next poll.
@@ -20,7 +20,7 @@ const STAMPS_SAMPLED: usize = 2000;
 #[async_trait]
 pub trait Sink: Send {
     /// `reached` may be stored with these records, but not before them.
-    async fn accept(&mut self, records: Vec<Record>, reached: &Checkpoint) -> Result<(), StoreError>;
+    async fn accept(&mut self, records: Vec<Record>, reached: &Checkpoint) -> Result<(), Trouble>;
 }
 
 pub struct Scan<'a> {
@@ -88,7 +88,7 @@ impl Scan<'_> {
         window: Window,
         feed: Feed,
         progress: &mut Progress,
-    ) -> Result<Result<(), Fault>, StoreError> {
+    ) -> Result<Result<(), Fault>, Trouble> {
         let object = &self.context.objects[self.side];
         let resumes = feed == Feed::Changes && object.traits().resumes;
         let position = self.checkpoint.position.clone().filter(|_| resumes);
@@ -103,6 +103,7 @@ impl Scan<'_> {
                 mid_window.get_or_insert_with(|| MidWindow::enter(self.context, self.side));
                 progress.pages += 1;
             }
+            let before = self.checkpoint.position.clone();
             if resumes {
                 self.checkpoint.position = page.next.clone();
             } else if feed == Feed::Changes && progress.stamps.len() < STAMPS_SAMPLED {
@@ -110,7 +111,7 @@ impl Scan<'_> {
             }
             let fetch = async { Some(object.page(feed, window, Some(page.next.as_deref()?)).await) };
             let (next, stored) = futures_util::join!(fetch, self.sink.accept(page.records, self.checkpoint));
-            stored?;
+            stored.inspect_err(|_| self.checkpoint.position = before)?;
             fetched = next;
         }
         Ok(Ok(()))

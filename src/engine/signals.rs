@@ -13,6 +13,7 @@ pub struct SyncSignals {
     /// Why it is not running.
     pub problem: Mutex<Option<String>>,
     pub readers: Sides<ReaderSignals>,
+    pub(super) missing_fields: Mutex<Option<String>>,
     pub(super) reconcile_fault: Mutex<Option<String>>,
     /// Records written since the process started, apart from those that only gained their counterpart's id.
     pub written: AtomicU64,
@@ -82,7 +83,8 @@ impl SyncSignals {
             fault.map(|fault| format!("reading the {} side failed: {fault}", side.name()))
         };
         let problem = self.problem.lock().clone();
-        problem.or_else(|| Side::BOTH.into_iter().find_map(of_side)).or_else(|| self.reconcile_fault.lock().clone())
+        let lesser = || self.missing_fields.lock().clone().or_else(|| self.reconcile_fault.lock().clone());
+        problem.or_else(|| Side::BOTH.into_iter().find_map(of_side)).or_else(lesser)
     }
 
     /// It is not running, or cannot read a side's changes.

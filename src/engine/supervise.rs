@@ -108,8 +108,17 @@ impl Engine {
         };
         let Some(context) = stop.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
         *context.signals().problem.lock() = None;
+        *context.signals().missing_fields.lock() = context.missing_fields();
 
-        let mut tasks = JoinSet::new();
+        let (mut tasks, outer, stop) = (JoinSet::new(), stop.clone(), stop.child_token());
+        let (watcher, reopen) = (context.clone(), stop.clone());
+        let watch = async move {
+            let looks = Side::BOTH.map(|side| watcher.watch_schema(side));
+            watcher.schema_watch.outdated.run_until_cancelled(futures_util::future::join_all(looks)).await;
+            reopen.cancel();
+            Ok(())
+        };
+        tasks.spawn(until(outer, watch).in_current_span());
         for side in Side::BOTH {
             tasks.spawn(Lane::new(context.clone(), side, stop.clone()).run().in_current_span());
             for (pass, context) in Pass::ALL.map(|pass| (pass, context.clone())) {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use super::backlog::Job;
 use super::gather::{Case, Found, gather};
 use super::intake::index;
+use super::named::{check_named, drop_void_keys};
 use super::scan::{Scan, Sink};
 use super::{Context, Trouble};
 use crate::plan::{Gone, Link, Need, Plan, Situation, Work, decide, triage};
@@ -71,9 +72,11 @@ pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Obser
 
 #[async_trait]
 impl Sink for Sifter<'_> {
-    async fn accept(&mut self, records: Vec<Record>, _: &Checkpoint) -> Result<(), StoreError> {
+    async fn accept(&mut self, mut records: Vec<Record>, _: &Checkpoint) -> Result<(), Trouble> {
         let (context, side) = (self.context, self.side);
         self.observer.read(records.len());
+        check_named(context, side, &records).await?;
+        drop_void_keys(context, side, &mut records).await?;
         let ids: Vec<Id> = records.iter().map(|record| record.id.clone()).collect();
         let links = context.state.links_of(side, &ids).await?;
         let (mut clues, mut suspects) = (Batch::default(), Batch::default());
@@ -98,7 +101,7 @@ impl Sink for Sifter<'_> {
             }
         }
         context.clues.store.commit_lazily(clues).await?;
-        self.scratch.store.commit_lazily(suspects).await
+        Ok(self.scratch.store.commit_lazily(suspects).await?)
     }
 }
 

@@ -46,13 +46,15 @@ impl Rebind {
     async fn rebind(&self, tenant: &Tenant, systems: &[(usize, String)], syncs: &[usize]) -> Result<(), StoreError> {
         for sync in syncs.iter().map(|&index| &tenant.profile.syncs[index]) {
             let state = tenant.store.sync(&sync.name);
-            match state.layout().get(b"").await? {
-                Some(layout) if self.keep_links => {
-                    state.rewind().await?;
-                    state.layout().save(b"", &Layout { objects: objects_of(&tenant.profile, sync), ..layout }).await?;
-                }
-                _ => state.wipe(tenant.clock.now()).await?,
-            }
+            let objects = objects_of(&tenant.profile, sync);
+            let layout = match state.layout().get(b"").await? {
+                Some(layout) if self.keep_links => state.rewind().await.map(|()| layout)?,
+                _ => state
+                    .wipe(tenant.clock.now())
+                    .await
+                    .map(|()| Layout { was_rebound: !self.keep_links, ..Layout::default() })?,
+            };
+            state.layout().save(b"", &Layout { objects, ..layout }).await?;
         }
         for (index, bound) in systems {
             let identity = Identity { bound: bound.clone(), intruder: None };
@@ -64,6 +66,12 @@ impl Rebind {
 
 /// Each with what it now is.
 async fn changed_systems(tenant: &Tenant) -> Result<Vec<(usize, String)>, StoreError> {
+    // A login notes who answered. Without the secrets, what the last run noted has to do.
+    for (sync, engine) in tenant.profile.syncs.iter().filter_map(|sync| Some((sync, tenant.engine().ok()?))) {
+        for side in Side::BOTH.map(|side| &sync.sides[side]) {
+            let _ = engine.remotes[side.system].api.probe(&side.object).await;
+        }
+    }
     let names: Vec<&str> = tenant.profile.systems.iter().map(|system| system.name.as_str()).collect();
     let identities = tenant.store.identities().get_many(&names).await?.into_iter().enumerate();
     Ok(identities.filter_map(|(index, identity)| Some((index, identity?.intruder?))).collect())

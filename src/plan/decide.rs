@@ -13,6 +13,8 @@ use crate::retry::{Fault, code};
 const UNDONE_BEFORE_LOOP: u8 = 10;
 /// A change this soon after our write, back to what it replaced, undoes it.
 const STRAIGHT_BACK: Duration = Duration::from_secs(3600);
+/// So does any change this close to it, which is too quick for a person.
+const INSTANT_MILLIS: u64 = 1000;
 
 pub fn decide(mapping: &Mapping, situation: &Situation, moment: &Moment, allowance: &mut Allowance) -> Plan {
     let mut planner = Planner { mapping, situation, moment, allowance, plan: Plan::default() };
@@ -82,6 +84,11 @@ impl Planner<'_> {
         let is_waived = |doubt: &Unconfirmed| waiver.is_some_and(|answer| doubt.at < answer.at);
         if !contested.is_empty() {
             self.wait_for_link(*side, &source.id);
+        } else if let Some(chosen) = self.situation.answer.as_ref().and_then(|answer| answer.link.as_ref()) {
+            self.hold(
+                code::AMBIGUOUS_MATCH,
+                format!("{chosen} cannot be linked: it is not there, or is linked already"),
+            );
         } else if !ambiguous.is_empty() && !asked {
             let message = format!("it shares a match key with {}, and no one pair stands out", ambiguous.join(", "));
             self.hold(code::AMBIGUOUS_MATCH, message);
@@ -103,7 +110,7 @@ impl Planner<'_> {
         for field in &self.mapping.fields {
             let mut prints = Sides::from(*side, field.print(*side, source), field.print_of(target, &Value::Null));
             let column = field.spec.ends[target].column().filter(|_| field.spec.direction.leaves(*side));
-            if prints[*side] == Print::UNKNOWN {
+            if prints[*side] == Print::UNKNOWN || field.columns[target].missing.is_some() {
                 continue;
             }
             match column.map(|column| (column, field.translate(*side, source, self.moment.parents))) {
@@ -198,9 +205,9 @@ impl Planner<'_> {
             }
         }
         after.confirm(&step.sent);
-        // Its ticket's digest is of the values that this write replaces, and would hide a return to them.
-        if pair.target_has_ticket && !step.sent.is_empty() {
-            step.then.push((other, Work::Retry(link.ids[other].clone())));
+        if let Some(target) = pair.target.as_ref().filter(|_| pair.target_has_ticket) {
+            step.retouched =
+                Some((self.mapping.digest(other, target), self.mapping.digest(other, &write.applied_to(target))));
         }
         step.link = Some(link);
         step.write = (store_key || !write.values.is_empty()).then_some((write, after));
@@ -225,11 +232,19 @@ impl Planner<'_> {
         self.plan.nudges.push((side.other(), work));
     }
 
-    /// The guards against loops and mass clears.
+    /// The guards against refused fields, loops and mass clears.
     fn may_change(&mut self, change: &Change, after: &mut Link, step: &mut Step) -> bool {
         let (side, field) = (self.situation.side, change.field);
+        let name = &field.columns[side.other()].name;
+        if let Some(fault) = self.situation.refused.iter().find(|fault| fault.fields.contains(name)) {
+            self.plan.faults.push(fault.clone());
+            return false;
+        }
         let earlier = after.bounces.iter().position(|bounce| bounce.slot == field.slot);
-        let undoes = |bounce: &Bounce| bounce.target == side && bounce.replaced == change.sent.prints[side];
+        let undoes = |bounce: &Bounce| {
+            let is_instant = self.situation.source.stamp.0.abs_diff(bounce.at.0) <= INSTANT_MILLIS;
+            bounce.target == side && (is_instant || bounce.replaced == change.sent.prints[side])
+        };
         let mut undone = Sides::default();
         if let Some(bounce) = earlier.map(|index| after.bounces[index]).filter(undoes)
             && !self.situation.approves(code::LOOP)

@@ -210,8 +210,10 @@ impl Link {
     }
 
     /// If a field has changed to the value of an unconfirmed write, that write has landed. It is no edit,
-    /// and if the source has moved on since, the newer value is owed.
-    pub fn recognise(&mut self, slot: usize, seen: Sides<Print>) {
+    /// and if the source has moved on since, the newer value is owed. True if that write had been overtaken:
+    /// a person who entered its value cannot be told from it.
+    pub fn recognise(&mut self, slot: usize, seen: Sides<Print>) -> bool {
+        let was_awaited = self.owed.iter().any(|(owed, _)| *owed == slot) || self.base(slot) == Sides::default();
         let base = self.base(slot);
         let landed =
             Sides::from_fn(|side| (seen[side] != base[side]).then(|| self.take_unconfirmed(slot, side, seen[side]))?);
@@ -227,6 +229,7 @@ impl Link {
                 self.owe(slot, Sides::from(source, sent[source], seen[source.other()]), source);
             }
         }
+        landed != Sides::default() && !was_awaited
     }
 
     /// Of writes that look alike, one that could still be on its way is the last to go.

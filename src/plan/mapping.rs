@@ -46,9 +46,16 @@ pub enum Snag {
 }
 
 impl Mapping {
-    /// `slots` has one entry for each field. An error names what the schemas rule out.
-    pub fn new(sync: SyncProfile, columns: Sides<&[Column]>, slots: &[usize]) -> Result<Self, String> {
-        let fields = sync.fields.iter().zip(slots).map(|(spec, &slot)| Field::new(spec, slot, columns));
+    /// `slots` has one entry for each field, and those below `known_slots` have synced before. An error names what
+    /// the schemas rule out.
+    pub fn new(
+        sync: SyncProfile,
+        columns: Sides<&[Column]>,
+        slots: &[usize],
+        known_slots: usize,
+    ) -> Result<Self, String> {
+        let fields =
+            sync.fields.iter().zip(slots).map(|(spec, &slot)| Field::new(spec, slot, slot >= known_slots, columns));
         let only = Sides::from_fn(|side| {
             let filter = |(column, values): &(usize, Vec<Text>)| {
                 let kind = columns[side][*column].kind;
@@ -97,14 +104,14 @@ impl Mapping {
 }
 
 impl Field {
-    fn new(spec: &FieldProfile, slot: usize, all: Sides<&[Column]>) -> Result<Self, String> {
+    fn new(spec: &FieldProfile, slot: usize, is_new: bool, all: Sides<&[Column]>) -> Result<Self, String> {
         let columns = Sides::from_fn(|side| match spec.ends[side].column() {
             Some(column) => all[side][column].clone(),
             None => Column::writable("", Kind::Text),
         });
         for target in Side::BOTH {
             let Column { name, creatable, updatable, refers_to, .. } = &columns[target];
-            if spec.direction.leaves(target.other()) && !creatable && !updatable {
+            if is_new && spec.direction.leaves(target.other()) && !creatable && !updatable {
                 let direction = target.outward();
                 return Err(format!(
                     "{name} is read-only; grant access to it, or map it with direction = \"{direction}\""

@@ -62,9 +62,9 @@ pub fn compare<'a>(
         if seen.left == Print::UNKNOWN || seen.right == Print::UNKNOWN {
             continue;
         }
-        link.recognise(field.slot, seen);
+        let is_suspect = link.recognise(field.slot, seen);
         if Side::BOTH.into_iter().any(|side| link.is_edited(field.slot, side, seen[side])) {
-            Rivals { mapping, field, records, seen, moment }.settle(link, keep, &mut merge);
+            Rivals { mapping, field, records, seen, is_suspect, moment }.settle(link, keep, &mut merge);
         }
     }
     link.unconfirmed.retain(|write| write.may_yet_land(moment.now) && !write.fields.is_empty());
@@ -77,6 +77,8 @@ struct Rivals<'a, 'r> {
     field: &'a Field,
     records: Sides<&'r Record>,
     seen: Sides<Print>,
+    /// What one side shows is taken for a late write of ours, but could be an edit.
+    is_suspect: bool,
     moment: &'r Moment<'r>,
 }
 
@@ -104,7 +106,7 @@ impl<'a> Rivals<'a, '_> {
             }
         };
         let target = source.other();
-        if edited[target] && field.spec.ends[source].column().is_some() {
+        if (edited[target] || self.is_suspect) && field.spec.ends[source].column().is_some() {
             // Settled once and for all: later stamps, ours among them, cannot turn it round.
             link.owe(field.slot, seen, source);
             let (kept, lost) = (self.value(source), self.value(target));
@@ -122,7 +124,8 @@ impl<'a> Rivals<'a, '_> {
     fn carry(&self, source: Side, merge: &mut Merge<'a>) {
         let (field, target) = (self.field, source.other());
         if !field.columns[target].updatable {
-            let message = format!("{} can be set only when its record is created", field.columns[target].name);
+            let message =
+                format!("{} cannot be updated: it is set only on create, or is read-only", field.columns[target].name);
             return merge.held[source].push(Fault::local(code::CREATE_ONLY_FIELD, message));
         }
         match field.translate(source, self.records[source], self.moment.parents) {
@@ -145,7 +148,7 @@ impl<'a> Rivals<'a, '_> {
     }
 
     fn winner(&self, policy: ConflictPolicy) -> Option<Side> {
-        let left_is_later = self.records.left.stamp.0.saturating_sub(self.moment.skew) > self.records.right.stamp.0;
+        let left_is_later = self.records.left.stamp > self.records.right.stamp;
         match policy {
             ConflictPolicy::Latest => Some(if left_is_later { Side::Left } else { Side::Right }),
             ConflictPolicy::Keep(side) => Some(side),

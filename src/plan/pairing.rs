@@ -16,7 +16,7 @@ impl Clue {
         Clue(Print::of(b"holds").then(id.as_bytes()))
     }
 
-    /// For a record whose counterpart was converted into the record with this id.
+    /// For a record whose counterpart was converted or merged into the record with this id.
     pub fn inherited_by(id: &str) -> Self {
         Clue(Print::of(b"inherited").then(id.as_bytes()))
     }

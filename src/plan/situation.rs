@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Conflict, Destruction, Link, Parent, Parents, Sent, Unconfirmed};
-use crate::record::{Id, Millis, Record, Side, Write};
+use crate::record::{Id, Millis, Print, Record, Side, Write};
 use crate::retry::{Answer, Fault, code};
 
 /// Everything known about one record whose transaction is being attempted.
@@ -22,6 +22,8 @@ pub struct Situation {
     pub contested: Vec<Id>,
     pub winner: Option<Winner>,
     pub answer: Option<Answer>,
+    /// What this attempt has been refused already, by field.
+    pub refused: Vec<Fault>,
     /// It waits for a parent that waits for it.
     pub in_cycle: bool,
 }
@@ -50,8 +52,6 @@ pub struct Winner {
 #[derive(Debug)]
 pub struct Moment<'a> {
     pub now: Millis,
-    /// By how many milliseconds the left system's clock is ahead of the right's.
-    pub skew: i64,
     /// The index of this sync.
     pub sync: usize,
     pub parents: &'a Parents,
@@ -91,6 +91,8 @@ pub struct Step {
     pub sent: Vec<Sent>,
     pub conflicts: Vec<Conflict>,
     pub destroys: Vec<Destruction>,
+    /// The digest of a target that has a ticket, before the write and after it. Our write is no change to it.
+    pub retouched: Option<(Print, Print)>,
     /// Records that have more to send once this step is done.
     pub then: Vec<(Side, Work)>,
 }
@@ -107,6 +109,7 @@ impl Situation {
             contested: Vec::new(),
             winner: None,
             answer: None,
+            refused: Vec::new(),
             in_cycle: false,
         }
     }
@@ -137,7 +140,7 @@ impl Plan {
         };
         let mut messages: Vec<&str> = self.faults.iter().map(|fault| fault.message.as_str()).collect();
         messages.dedup();
-        Some(Fault::local(&first.code, messages.join("; ")))
+        Some(Fault { message: messages.join("; "), ..first.clone() })
     }
 
     pub fn has_effect(&self) -> bool {

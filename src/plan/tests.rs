@@ -24,7 +24,7 @@ fn mapping(settings: &str) -> Mapping {
     );
     let sync = Profile::parse(Path::new("test.toml"), text).unwrap().syncs.remove(0);
     let columns = ["A", "B"].map(|name| Column::writable(name, Kind::Text));
-    Mapping::new(sync, Sides::from_fn(|_| &columns[..]), &[0, 1]).unwrap()
+    Mapping::new(sync, Sides::from_fn(|_| &columns[..]), &[0, 1], 0).unwrap()
 }
 
 fn record(side: Side, values: [&str; 2]) -> Record {
@@ -57,7 +57,7 @@ fn situation(side: Side, link: &Link, records: &Sides<Record>) -> Situation {
 }
 
 fn plan(mapping: &Mapping, situation: &Situation) -> Plan {
-    let moment = Moment { now: NOW, skew: 0, sync: 0, parents: &Parents::new() };
+    let moment = Moment { now: NOW, sync: 0, parents: &Parents::new() };
     decide(mapping, situation, &moment, &mut Allowance::default())
 }
 

@@ -71,11 +71,17 @@ pub struct Column {
     pub updatable: bool,
     /// The objects that its ids can belong to, if it is a lookup.
     pub refers_to: Vec<String>,
+    /// Why it is not in the schema. It then reads as `Unread`, and is not written.
+    pub missing: Option<String>,
 }
 
 impl Column {
     pub fn writable(name: impl Into<String>, kind: Kind) -> Self {
-        Self { name: name.into(), kind, creatable: true, updatable: true, refers_to: Vec::new() }
+        Self { name: name.into(), kind, creatable: true, updatable: true, refers_to: Vec::new(), missing: None }
+    }
+
+    pub fn missing(name: &str, why: String) -> Self {
+        Self { missing: Some(why), ..Self::writable(name, Kind::Untyped) }
     }
 }
 
@@ -111,5 +117,18 @@ pub struct Write {
 impl Write {
     pub fn new(operation: Operation, id: Id, key: Id) -> Self {
         Self { operation, id, key, store_key: false, values: Vec::new(), into: Id::default(), original: None }
+    }
+
+    /// What the record should be once this has landed.
+    pub fn applied_to(&self, record: &Record) -> Record {
+        let mut record = record.clone();
+        for (column, value) in &self.values {
+            record.values.get_mut(*column).into_iter().for_each(|held| *held = value.clone());
+        }
+        if self.store_key {
+            record.keys.push(self.key.clone());
+            record.keys.sort();
+        }
+        record
     }
 }

@@ -47,6 +47,8 @@ pub enum Cause {
     Garbled,
     /// The server answered, and refused the call or one row of it.
     Refused,
+    /// It refused a field or a type, so its schema may not be what it was.
+    Schema,
     /// Another writer holds the row.
     Locked,
     /// The record to update is no longer there.
@@ -82,12 +84,24 @@ pub struct Fault {
     /// The write took several calls, and an earlier one succeeded.
     #[serde(skip)]
     pub partly_applied: bool,
+    /// The fields that a refused row was refused for, if the system says.
+    #[serde(skip)]
+    pub fields: Vec<String>,
 }
 
 impl Fault {
     pub fn new(cause: Cause, code: impl Into<String>, message: impl Into<String>) -> Self {
         let (code, message) = (code.into(), message.into());
-        Self { cause, code, message, status: None, method: None, retry_after: None, partly_applied: false }
+        Self {
+            cause,
+            code,
+            message,
+            status: None,
+            method: None,
+            retry_after: None,
+            partly_applied: false,
+            fields: Vec::new(),
+        }
     }
 
     pub fn local(code: &str, message: impl Into<String>) -> Self {
@@ -101,7 +115,7 @@ impl Fault {
     pub fn landed(&self) -> Landed {
         match (self.cause, self.status) {
             (Cause::NoAnswer, _) | (Cause::Refused, Some(408 | 502 | 504)) => Landed::MaybeLater,
-            (Cause::Garbled, _) | (Cause::Refused, Some(500..)) => Landed::Maybe,
+            (Cause::Garbled, _) | (Cause::Refused | Cause::Schema | Cause::Overloaded, Some(500..)) => Landed::Maybe,
             _ if self.partly_applied => Landed::Maybe,
             _ => Landed::No,
         }

@@ -40,6 +40,8 @@ pub struct Layout {
     pub match_keys: Vec<String>,
     /// The order of the values in queued records.
     pub columns: Sides<Vec<String>>,
+    /// With `--fresh`.
+    pub was_rebound: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -115,6 +115,11 @@ impl SyncState {
         Table::packed(&self.store, self.of_side(b'x', side))
     }
 
+    /// Ids from before a fresh rebind, which name nothing on this side now.
+    pub fn void_ids(&self, side: Side) -> Table<()> {
+        Table::packed(&self.store, self.of_side(b'o', side))
+    }
+
     pub fn waiters(&self, side: Side) -> Table<Waiter> {
         Table::packed(&self.store, self.of_side(b'w', side))
     }
@@ -295,7 +300,7 @@ impl SyncState {
                 self.store.commit_lazily(batch).await?;
             }
         }
-        for table in b"hclrqiugxwavnm" {
+        for table in b"hclrqiugxowavnm" {
             self.clear(&[*table]).await?;
         }
         Ok(())

@@ -224,3 +224,19 @@ async fn closed_failures_are_dropped_after_the_retention() {
     eventually("it to be dropped", async || world.cli(&["failures", "show", "acme-1"]).await.code == 1).await;
     terminate(run).await;
 }
+
+#[tokio::test]
+async fn after_a_fresh_rebind_the_old_orgs_crosswalks_are_no_links_and_no_deletes() {
+    let mut world = World::new().await;
+    world.replace("match = []", "match = [[\"LastName\"]]\ndeletes = \"propagate\"");
+    let old = ["Lee", "Roe"].map(|name| world.crm.lock().add("Contact", &[("LastName", name)]));
+    world.sync().await;
+    old.iter().for_each(|id| world.crm.lock().set_hidden(id, true));
+    world.crm.lock().id = "00DSb0000000002MAA".into();
+    let entity = world.left(&old[0])["Reltio_Id__c"].clone();
+    old.iter().for_each(|id| world.crm.lock().edit(id, &[("Reltio_Id__c", "")]));
+    let twin = world.crm.lock().add("Contact", &[("LastName", "Lee")]);
+    world.succeed(&["rebind", "--fresh"]).await;
+    world.sync().await;
+    assert_eq!((world.counts(), &world.left(&twin)["Reltio_Id__c"]), ([2 + 2, 2], &entity));
+}

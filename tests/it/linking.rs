@@ -167,3 +167,13 @@ async fn hundreds_with_one_placeholder_key_all_park() {
     assert_eq!(world.sync_and_park().await.len(), 502);
     assert_eq!(world.sent(), [0, 0]);
 }
+
+#[tokio::test]
+async fn a_link_field_that_names_a_merges_loser_leads_to_the_winner() {
+    let world = World::new().await;
+    let [winner, loser] = [0; 2].map(|_| world.mdm.lock().add("Individual", &[("LastName", "Lee")]));
+    world.mdm.lock().merge(&winner, &loser);
+    let contact = world.crm.lock().add("Contact", &[("LastName", "Lee"), ("Reltio_Id__c", &loser)]);
+    world.sync().await;
+    assert_eq!((world.counts(), &world.left(&contact)["Reltio_Id__c"]), ([1, 1], &winner));
+}

@@ -2,7 +2,7 @@
 
 use tandem_sync::sandbox::salesforce::Field;
 
-use crate::world::{World, text};
+use crate::world::{World, eventually, terminate, text};
 
 #[tokio::test]
 async fn value_maps_lists_constants_and_templates_cross() {
@@ -133,4 +133,36 @@ async fn changes_that_were_queued_under_another_mapping_go_to_the_right_fields()
     let entity = world.right(&world.left(&contact)["Reltio_Id__c"]);
     assert_eq!([&entity["FirstName"], &entity["LastName"], &entity["Title"]], ["Jo", "Lee", "Clerk"]);
     assert_eq!(world.sent(), [1, 1]);
+}
+
+#[tokio::test]
+async fn a_hidden_field_is_named_is_not_cleared_and_catches_up() {
+    let world = World::new().await;
+    let pair = world.linked().await;
+    let run = world.start().await;
+    let reason = async || world.report(&["status"]).await["tenants"][0]["syncs"][0]["reason"].to_string();
+    world.crm.lock().rename_field("Contact", "Title", "Hidden");
+    world.crm.lock().edit(&pair.0, &[("Department", "Legal")]);
+    world.mdm.lock().edit(&pair.1, &[("Title", "Manager"), ("Email", "lee@example.com")]);
+    let others_agree =
+        || [world.both(&pair, "Department"), world.both(&pair, "Email")] == [["Legal"; 2], ["lee@example.com"; 2]];
+    eventually("the other fields", async || others_agree() && reason().await.contains("Contact has no field Title"))
+        .await;
+    world.crm.lock().rename_field("Contact", "Hidden", "Title");
+    eventually("the field", async || world.both(&pair, "Title") == ["Manager"; 2] && reason().await == "null").await;
+    assert_eq!(world.failures().await.len(), 0);
+    terminate(run).await;
+}
+
+#[tokio::test]
+async fn an_update_refused_for_one_field_is_sent_again_without_it() {
+    let world = World::new().await;
+    let pair = world.linked().await;
+    world.mdm.lock().edit(&pair.1, &[("Title", &"long ".repeat(50)), ("Department", "Legal")]);
+    assert_eq!(world.sync_and_park().await, ["STRING_TOO_LONG"]);
+    assert_eq!(world.both(&pair, "Department"), ["Legal"; 2]);
+    let [sent, _] = world.sent();
+    world.crm.lock().edit(&pair.0, &[("Email", "lee@example.com")]);
+    world.sync_and_park().await;
+    assert_eq!(world.sent()[0], sent, "our own write to a parked record is no reason to try it again");
 }

@@ -83,6 +83,13 @@ impl Org {
         self.objects[object].fields.push(field);
     }
 
+    /// To the API, that is as if it had been hidden, or shown again.
+    pub fn rename_field(&mut self, object: &str, old: &str, new: &str) {
+        let object = self.object(object).map(|index| &mut self.objects[index]).expect("a known object");
+        let field = object.field(old).expect("a known field");
+        object.fields[field].name = new.into();
+    }
+
     pub fn add(&mut self, object: &str, fields: &[(&str, &str)]) -> String {
         let row = self.blank_row(self.object(object).expect("a known object"));
         self.store(self.with(row, fields)).into()

@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use super::schema::Path;
 use super::{Entities, entity_id};
 use crate::profile::NestedPath;
-use crate::record::{Id, Millis, Presence, Record, Text, Value};
+use crate::record::{Column, Id, Millis, Presence, Record, Text, Value};
 use crate::retry::Fault;
 use crate::systems::json::{self, Members};
 
@@ -160,7 +160,10 @@ impl Entities {
             record.presence = Presence::Deleted;
         }
         record.stamp = Millis(entity.updated_time.or(entity.created_time).unwrap_or_default());
-        record.values = self.schema.paths.iter().map(|path| entity.value(path)).collect();
+        let value = |(path, column): (&Path, &Column)| {
+            if column.missing.is_some() { Value::Unread } else { entity.value(path) }
+        };
+        record.values = self.schema.paths.iter().zip(&self.schema.columns).map(value).collect();
         Ok(record)
     }
 

@@ -5,6 +5,7 @@ use serde_json::Value as Json;
 use crate::http::Reply;
 use crate::retry::{Cause, Fault, Rule};
 
+const UNKNOWN_TYPE: &str = "119";
 const UNKNOWN_URI: &str = "242";
 
 /// 101 is "not found", which an entity that was just created or merged can be for a moment.
@@ -29,7 +30,11 @@ fn explained(problem: &Json, fault: Fault) -> Fault {
     parts.dedup();
     let code = text(problem, "errorCode").unwrap_or(fault.code);
     Fault {
-        cause: if code == UNKNOWN_URI { Cause::Gone } else { fault.cause },
+        cause: match code.as_str() {
+            UNKNOWN_URI => Cause::Gone,
+            UNKNOWN_TYPE => Cause::Schema,
+            _ => fault.cause,
+        },
         code,
         message: if parts.is_empty() { fault.message } else { parts.join(": ") },
         ..fault

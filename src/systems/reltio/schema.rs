@@ -68,12 +68,9 @@ impl Definition {
 
 /// None if there is nothing to check `name` against. Its case must be exact: a name that worked only while the
 /// configuration could be read would, without it, make every value look cleared.
-fn pick<'a>(among: &[&'a Definition], name: &str, what: &str) -> Result<Option<&'a Definition>, String> {
+fn pick<'a>(among: &[&'a Definition], name: &str, lacks: &str) -> Result<Option<&'a Definition>, String> {
     match among.iter().find(|each| each.name() == name) {
-        Some(found) if found.r#type == "Reference" => {
-            Err(format!("{name} is a reference attribute, which cannot be mapped"))
-        }
-        None if !among.is_empty() => Err(format!("{what} {name}{}", nearest(name, among.iter().map(|e| e.name())))),
+        None if !among.is_empty() => Err(format!("{lacks} {name}{}", nearest(name, among.iter().map(|e| e.name())))),
         found => Ok(found.copied()),
     }
 }
@@ -90,11 +87,11 @@ impl Schema {
 
         let (mut columns, mut paths) = (Vec::new(), Vec::new());
         for column in &side.columns {
-            let (path, leaf) = match NestedPath::parse(column) {
-                Some(path) => nested(path, &attributes, &lacks)?,
-                None => pick(&attributes, column, &lacks).map(|found| (Path::Simple(column.clone()), found))?,
-            };
-            columns.push(Column::writable(column, leaf.map_or(Ok(Kind::Untyped), Definition::kind)?));
+            let path = NestedPath::parse(column).map_or_else(|| Path::Simple(column.clone()), Path::Nested);
+            columns.push(match definitions(&path, &attributes, &lacks) {
+                Ok((outer, leaf)) => Column::writable(column, kind_of(&path, outer, leaf)?),
+                Err(why) => Column::missing(column, why),
+            });
             paths.push(path);
         }
         Ok(Self { name, columns, paths })
@@ -105,18 +102,29 @@ impl Schema {
     }
 }
 
-fn nested<'a>(
-    path: NestedPath,
+type Defined<'a> = Option<&'a Definition>;
+
+/// Of the attribute, and of the part of it that holds the value.
+fn definitions<'a>(
+    path: &Path,
     attributes: &[&'a Definition],
     lacks: &str,
-) -> Result<(Path, Option<&'a Definition>), String> {
-    let outer = pick(attributes, &path.attribute, lacks)?;
-    if outer.is_some_and(|outer| outer.kind().is_ok_and(|kind| kind != Kind::Untyped)) {
-        return Err(format!("{} is not a nested attribute", path.attribute));
-    }
+) -> Result<(Defined<'a>, Defined<'a>), String> {
+    let outer = pick(attributes, path.attribute(), lacks)?;
+    let Path::Nested(path) = path else { return Ok((outer, outer)) };
     let inner: Vec<&Definition> = outer.into_iter().flat_map(|outer| &outer.attributes).collect();
     let lacks = format!("{} has no sub-attribute", path.attribute);
     pick(&inner, &path.selector.0, &lacks)?;
-    let leaf = pick(&inner, &path.leaf, &lacks)?;
-    Ok((Path::Nested(path), leaf))
+    Ok((outer, pick(&inner, &path.leaf, &lacks)?))
+}
+
+fn kind_of(path: &Path, outer: Defined, leaf: Defined) -> Result<Kind, String> {
+    let name = path.attribute();
+    if [outer, leaf].iter().flatten().any(|it| it.r#type == "Reference") {
+        return Err(format!("{name} is a reference attribute, which cannot be mapped"));
+    }
+    if matches!(path, Path::Nested(_)) && outer.is_some_and(|it| it.kind().is_ok_and(|kind| kind != Kind::Untyped)) {
+        return Err(format!("{name} is not a nested attribute"));
+    }
+    leaf.map_or(Ok(Kind::Untyped), Definition::kind)
 }

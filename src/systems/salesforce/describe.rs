@@ -48,12 +48,15 @@ pub struct Schema {
 impl Schema {
     pub fn new(described: &Described, side: &SideProfile) -> Result<Self, String> {
         let link_field = side.link_field.as_ref().map(|name| described.link_field(name)).transpose()?;
-        let columns = side.columns.iter().map(|name| described.field(name)?.column());
+        let columns = side.columns.iter().map(|name| {
+            described.field(name).map_or_else(|why| Ok(Column::missing(name, why)), DescribedField::column)
+        });
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         let mut essentials = vec!["Id".to_owned(), described.field(STAMP)?.name.clone()];
         essentials.extend(FATE.into_iter().filter(|name| described.field(name).is_ok()).map(String::from));
         essentials.extend(link_field.clone());
-        let others = columns.iter().map(|column| &column.name).filter(|name| !essentials.contains(name));
+        let present = columns.iter().filter(|column| column.missing.is_none());
+        let others = present.map(|column| &column.name).filter(|name| !essentials.contains(name));
         Ok(Self {
             name: described.name.clone(),
             selected: essentials.iter().chain(others).cloned().collect(),
@@ -113,6 +116,7 @@ impl DescribedField {
             creatable: self.createable,
             updatable: self.updateable,
             refers_to: self.reference_to.clone().unwrap_or_default(),
+            missing: None,
         })
     }
 }

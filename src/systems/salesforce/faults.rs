@@ -36,6 +36,7 @@ impl Problem {
             _ if self.message.iter().any(|text| text.contains("System.LimitException")) => Cause::Overloaded,
             "REQUEST_LIMIT_EXCEEDED" if self.message.iter().any(|text| text.contains("Concurrent")) => Cause::Crowded,
             "REQUEST_LIMIT_EXCEEDED" => Cause::Unavailable,
+            "INVALID_FIELD" | "INVALID_FIELD_FOR_INSERT_UPDATE" | "JSON_PARSER_ERROR" => Cause::Schema,
             "ENTITY_IS_DELETED" | "CANNOT_UPDATE_CONVERTED_LEAD" => Cause::Gone,
             _ => Cause::Refused,
         }
@@ -53,7 +54,8 @@ impl Problem {
 pub fn of_problems(problems: &[Problem]) -> Option<Fault> {
     let decisive = problems.iter().find(|problem| problem.is_lock()).or(problems.first())?;
     let messages: Vec<String> = problems.iter().map(Problem::text).collect();
-    Some(Fault::new(decisive.cause(), &decisive.code, messages.join("; ")))
+    let fields = problems.iter().flat_map(|problem| problem.fields.clone().unwrap_or_default()).collect();
+    Some(Fault { fields, ..Fault::new(decisive.cause(), &decisive.code, messages.join("; ")) })
 }
 
 pub fn of_row(problems: &[Problem]) -> Fault {
