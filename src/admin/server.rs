@@ -55,6 +55,8 @@ impl Server {
             .operation::<Status>()
             .operation::<ListFailures>()
             .operation::<ShowFailure>()
+            .operation::<ListCauses>()
+            .operation::<Amend>()
             .operation::<Replay>()
             .operation::<ListConflicts>()
             .operation::<Verify>()

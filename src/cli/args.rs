@@ -57,10 +57,10 @@ pub enum Command {
     },
     /// Show each system and sync: its state, backlog and lag
     Status,
-    /// Look at the records that are parked or waiting
+    /// Look at the records that are parked or waiting, and work through them
     #[command(subcommand)]
     Failures(Failures),
-    /// Try failures again, from the records' current values
+    /// Try failures again, from current values; only an id or --code approves a decision, such as DELETED
     Replay(ReplayArgs),
     /// Look at the edits that lost to another
     #[command(subcommand)]
@@ -103,12 +103,100 @@ pub enum Failures {
         /// List the transactions that are waiting for a retry instead
         #[arg(long)]
         retrying: bool,
+        /// Only the oldest this many
+        #[arg(long, value_name = "N")]
+        limit: Option<usize>,
+        #[command(flatten)]
+        filter: FilterArgs,
     },
+    /// Count the open failures by cause, and say what to do about each
+    Causes(FilterArgs),
     /// Show one failure, open or closed, with its history
     Show {
         /// As `failures list` gives it, such as acme-17
         id: String,
     },
+    /// Take failures, or give them to someone
+    Assign {
+        #[command(flatten)]
+        which: Which,
+        /// This person, in place of you
+        #[arg(long, value_name = "NAME")]
+        to: Option<String>,
+        /// Leave them unassigned
+        #[arg(long, conflicts_with = "to")]
+        nobody: bool,
+    },
+    /// Put failures in another queue
+    Move {
+        #[command(flatten)]
+        which: Which,
+        /// The queue; a new name makes a new one
+        #[arg(long, value_name = "QUEUE")]
+        to: String,
+    },
+    /// Give values for a replay to send in place of the source's; the source is not changed
+    Edit {
+        #[command(flatten)]
+        which: Which,
+        /// A field, by its name on either side, and a value as the source would hold it; may be repeated
+        #[arg(long, value_name = "FIELD=VALUE", value_parser = field_and_value, required_unless_present = "reset")]
+        set: Vec<(String, String)>,
+        /// Drop the values that were given earlier
+        #[arg(long, conflicts_with = "set")]
+        reset: bool,
+    },
+    /// Add a comment to the history of failures
+    Comment {
+        #[command(flatten)]
+        which: Which,
+        /// The comment
+        #[arg(long, short, value_name = "TEXT")]
+        message: String,
+    },
+    /// Close failures without a retry, and accept each difference until its record next changes
+    Complete(Which),
+}
+
+fn field_and_value(text: &str) -> Result<(String, String), &'static str> {
+    // A nested attribute's name holds an `=` of its own, as in Phone[Type=Work].Number.
+    let is_outside_brackets = |at: &usize| text[..*at].matches('[').count() == text[..*at].matches(']').count();
+    let at = text.match_indices('=').map(|(at, _)| at).find(is_outside_brackets).ok_or("expected FIELD=VALUE")?;
+    Ok((text[..at].into(), text[at + 1..].into()))
+}
+
+#[derive(Args)]
+pub struct FilterArgs {
+    /// Failures with this code
+    #[arg(long)]
+    pub code: Option<String>,
+    /// Failures in this queue
+    #[arg(long)]
+    pub queue: Option<String>,
+    /// Failures of this sync
+    #[arg(long, value_name = "NAME")]
+    pub sync: Option<String>,
+    /// Failures assigned to this person
+    #[arg(long, value_name = "NAME")]
+    pub assignee: Option<String>,
+    /// Failures with this text in their record's id, their code or their message
+    #[arg(long, value_name = "TEXT")]
+    pub search: Option<String>,
+}
+
+const FILTERS: [&str; 6] = ["all", "code", "queue", "sync", "assignee", "search"];
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("which").required(true).multiple(true).arg("ids").args(FILTERS))]
+pub struct Which {
+    /// These failures
+    #[arg(value_name = "ID", conflicts_with_all = FILTERS)]
+    pub ids: Vec<String>,
+    /// Every open failure
+    #[arg(long)]
+    pub all: bool,
+    #[command(flatten)]
+    pub filter: FilterArgs,
 }
 
 #[derive(Subcommand)]
@@ -126,20 +214,9 @@ pub struct RecordArgs {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("which").required(true))]
 pub struct ReplayArgs {
-    /// These failures; a decision among them, such as DELETED, is approved
-    #[arg(group = "which", value_name = "ID")]
-    pub ids: Vec<String>,
-    /// Every failure but the decisions
-    #[arg(long, group = "which")]
-    pub all: bool,
-    /// Every failure with this code; decisions are approved
-    #[arg(long, group = "which")]
-    pub code: Option<String>,
-    /// Every failure in this queue but the decisions
-    #[arg(long, group = "which")]
-    pub queue: Option<String>,
+    #[command(flatten)]
+    pub which: Which,
     /// For a CONFLICT: the side whose values win
     #[arg(long, value_name = "SIDE", ignore_case = true)]
     pub keep: Option<Keep>,

@@ -2,6 +2,7 @@
 
 mod args;
 mod demo;
+mod failures;
 mod gateway;
 mod logs;
 mod render;
@@ -14,8 +15,7 @@ use clap::Parser;
 
 use crate::ops::*;
 use crate::profile::ProfileError;
-use crate::record::Side;
-use args::{Cli, Command, Common, Conflicts, Failures, Keep, ReplayArgs};
+use args::{Cli, Command, Common, Conflicts};
 use render::Report;
 
 pub fn main() -> ExitCode {
@@ -44,9 +44,8 @@ async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<bool> {
         Command::Demo { keep_running } => demo::demo(keep_running, common.json).await,
         Command::Run { once, listen } => run::run(&common, once, listen).await,
         Command::Status => perform(&common, Status { tenant }).await,
-        Command::Failures(Failures::List { retrying }) => perform(&common, ListFailures { tenant, retrying }).await,
-        Command::Failures(Failures::Show { id }) => perform(&common, ShowFailure { tenant, id }).await,
-        Command::Replay(args) => perform(&common, replay(tenant, args)).await,
+        Command::Failures(command) => failures::dispatch(&common, command).await,
+        Command::Replay(args) => perform(&common, failures::replay(tenant, args)).await,
         Command::Conflicts(Conflicts::List) => perform(&common, ListConflicts { tenant }).await,
         Command::Verify { repair, sync } => perform(&common, Verify { tenant, sync, repair }).await,
         Command::Plan { sync } => perform(&common, DryRun { tenant, sync }).await,
@@ -73,20 +72,4 @@ fn say(text: &str) -> anyhow::Result<()> {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
-}
-
-fn replay(tenant: Option<String>, args: ReplayArgs) -> Replay {
-    let selection = match (args.all, args.code, args.queue) {
-        (true, ..) => Selection::All,
-        (_, Some(code), _) => Selection::Code(code),
-        (.., Some(queue)) => Selection::Queue(queue),
-        _ => Selection::Ids(args.ids),
-    };
-    let keep = args.keep.map(|keep| if matches!(keep, Keep::Left) { Side::Left } else { Side::Right });
-    Replay { tenant, selection, keep, link: args.link.map(Into::into), create: args.create, user: login_name() }
-}
-
-fn login_name() -> String {
-    let named = ["LOGNAME", "USER"].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-    named.or_else(|| whoami::username().ok()).unwrap_or_else(|| "unknown".into())
 }

@@ -88,9 +88,11 @@ impl Report for Status {
 
 fn failure_table(failures: &[FailureView]) -> String {
     let row = |it: &FailureView| {
-        [&it.id, &it.sync, &it.direction, it.record.as_str(), &it.code, &it.message].map(String::from)
+        let (queue, assignee) = (word(&it.queue), word(&it.assignee));
+        [&it.id, &it.sync, &it.direction, it.record.as_str(), &queue, &assignee, &it.code, &it.message]
+            .map(String::from)
     };
-    table(["id", "sync", "direction", "record", "code", "message"], failures.iter().map(row))
+    table(["id", "sync", "direction", "record", "queue", "assignee", "code", "message"], failures.iter().map(row))
 }
 
 impl Report for ListFailures {
@@ -131,6 +133,16 @@ impl Report for ShowFailure {
             ("code", it.http_status.map_or(it.code.clone(), |status| format!("{} (HTTP {status})", it.code))),
             ("message", it.message.clone()),
             ("queue", word(&it.queue)),
+            ("assignee", word(&it.assignee)),
+            (
+                "edited",
+                detail
+                    .edits
+                    .iter()
+                    .map(|(field, value)| format!("{field} = \"{value}\""))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ),
             ("attempts", word(it.attempts)),
             ("next", it.next_attempt.map(time).unwrap_or_default()),
         ];
@@ -146,9 +158,52 @@ impl Report for ShowFailure {
         };
         if detail.state == "open" {
             let when = if code::is_decision(&it.code) { "To decide" } else { "Once the cause is fixed" };
-            text += &format!("\n{when}: tandem replay {}{answer}", it.id);
+            text += &format!("\n{}\n{when}: tandem replay {}{answer}", detail.advice, it.id);
         }
         text
+    }
+}
+
+impl Report for ListCauses {
+    fn render(&self, causes: &Vec<CauseView>) -> String {
+        let cause = |it: &CauseView| {
+            let CauseView { tenant, sync, direction, code, example, message, advice, .. } = it;
+            let (count, code, message) = (counted(it.count, "failure"), printable(code), printable(message));
+            format!("{code}: {count} in {tenant}, {sync}, going {direction}\n  {example}: {message}\n  {advice}\n\n")
+        };
+        if causes.is_empty() { "No open failures.".into() } else { causes.iter().map(cause).collect() }
+    }
+
+    fn is_clean(&self, causes: &Vec<CauseView>) -> bool {
+        causes.is_empty()
+    }
+}
+
+impl Report for Amend {
+    fn render(&self, done: &Amended) -> String {
+        let count = counted(done.changed, "failure");
+        let mut text = match &self.change {
+            Change::Assign(name) => format!("Assigned {count} to {}.", printable(name.as_deref().unwrap_or("nobody"))),
+            Change::Move(queue) => format!("Moved {count} to {queue}."),
+            Change::Comment(_) => format!("Commented on {count}."),
+            Change::Complete => format!("Completed {count}."),
+            Change::Edit(values) if values.is_empty() => format!("Dropped the edited values of {count}."),
+            Change::Edit(_) => format!(
+                "Edited {count} for `tandem replay`. This does not change the source, so the two sides will differ."
+            ),
+        };
+        if done.replay_pending > 0 {
+            text += &format!(" Left {} with a replay pending.", counted(done.replay_pending, "failure"));
+        }
+        if done.decisions_skipped > 0 {
+            let count = counted(done.decisions_skipped, "decision");
+            text += &format!(" Skipped {count}, which only an id or --code completes.");
+        }
+        text
+    }
+
+    fn is_clean(&self, done: &Amended) -> bool {
+        done.replay_pending == 0
     }
 }
 

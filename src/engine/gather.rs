@@ -188,8 +188,13 @@ impl<'a> Gatherer<'a> {
         let mut drafts = std::mem::take(&mut self.drafts);
         for draft in drafts.iter_mut().filter(|draft| !draft.polled) {
             draft.situation.source = self.reads.get(self.side, &draft.case.job.id).cloned().unwrap_or_default();
-            if self.tried(draft.case) == Some(self.context.mapping.digest(self.side, &draft.situation.source)) {
+            let digest = self.context.mapping.digest(self.side, &draft.situation.source);
+            if self.tried(draft.case) == Some(digest) {
                 draft.case.found = Some(Found::Nothing);
+            }
+            // A value that was edited for the replay is older than a change to the record.
+            if draft.case.ticket.as_ref().is_some_and(|ticket| ticket.digest != digest) {
+                draft.situation.answer.iter_mut().for_each(|answer| answer.edits.clear());
             }
         }
         self.drafts = drafts;

@@ -56,7 +56,11 @@ impl Engine {
             }
             // Tickets first: one that ends can queue more work, but the end of queued work makes no ticket due.
             for side in Side::BOTH {
-                if state.due(side).first().await?.is_some_and(|(_, (at, _))| at <= self.clock.now()) {
+                if state.due(side).first().await?.is_some_and(|(_, (at, _))| at <= self.clock.now())
+                    || state.errands(side).first().await?.is_some()
+                    || (state.to_clear(side).first().await?.is_some()
+                        && !self.syncs[index].clearing_failed[side].load(Ordering::SeqCst))
+                {
                     return Ok(false);
                 }
             }

@@ -2,8 +2,9 @@
 
 use super::Context;
 use super::gather::Case;
-use crate::plan::{Parent, Plan, Situation, Work};
-use crate::record::{Id, Side};
+use super::rota::Rota;
+use crate::plan::{Handlers, Parent, Plan, Situation, Work};
+use crate::record::{Id, Print, Side};
 use crate::retry::{Ending, Fault, Ticket, code};
 use crate::store::{Batch, Priority, StoreError, Waiter};
 
@@ -52,6 +53,7 @@ pub async fn settle(
     let tickets = state.tickets(side).get_many(&ended.iter().map(|(case, _)| &case.job.id).collect::<Vec<_>>()).await?;
     let last_number = store.ticket_numbers().get(b"").await?.unwrap_or(0);
     let (mut number, now, mut any_waits) = (last_number, context.now(), false);
+    let mut rota = Rota::load(context).await?;
     for ((case, verdict), old) in ended.into_iter().zip(tickets) {
         match (verdict, old) {
             (Verdict::Untried | Verdict::Done, None) => {}
@@ -60,20 +62,27 @@ pub async fn settle(
                 new.warn_if_late(now);
                 if new != old {
                     tracing::warn!(record = %new.record, code = new.fault.code, "still retrying; a failure is open");
-                    state.set_ticket(&mut batch, Some(&old), Some(&new));
+                    rota.store(&mut batch, Some(&old), new);
                 }
             }
             (Verdict::Done, Some(old)) => close(context, &old, &mut batch),
+            (Verdict::Open(_), Some(old)) if old.is_completed && case.digest.is_none_or(|it| it == old.digest) => {}
             (Verdict::Open(open), old) => {
                 let fresh = || {
                     number += 1;
-                    Ticket::new(number, &state.name, side, case.job.id.clone(), open.fault.clone(), now)
+                    let ticket = Ticket::new(number, &state.name, side, case.job.id.clone(), open.fault.clone(), now);
+                    Ticket { written_back: old.iter().flat_map(|old| old.written_back.clone()).collect(), ..ticket }
                 };
-                let new = failed(context, case, open, old.clone().unwrap_or_else(fresh));
-                state.set_ticket(&mut batch, old.as_ref(), Some(&new));
+                let new =
+                    failed(context, case, open, old.clone().filter(|old| !old.is_completed).unwrap_or_else(fresh));
+                rota.store(&mut batch, old.as_ref(), new);
                 if !open.waits.is_empty() {
                     let name_of = |sync: usize| context.engine.profile.syncs[sync].name.clone();
-                    state.waiters(side).put(&mut batch, &new.record, &Waiter::new(&open.waits, name_of, case.in_cycle));
+                    state.waiters(side).put(
+                        &mut batch,
+                        &case.job.id,
+                        &Waiter::new(&open.waits, name_of, case.in_cycle),
+                    );
                     any_waits = true;
                 }
             }
@@ -110,16 +119,35 @@ fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ti
         (Some(_), true) if open.ending != Ending::Waiting => {
             ticket.fail_replay(fault, open.ending, digest, context.engine.profile.replay, now);
         }
-        _ => ticket.fail(fault, open.ending, digest, &context.mapping.sync.sides[ticket.source.other()].schedule, now),
+        _ => retry_or_handle(context, &mut ticket, open, digest),
     }
     if !open.related.is_empty() {
         ticket.related = open.related.clone();
     }
     let (record, direction, code) = (ticket.record.as_str(), ticket.source.outward(), &ticket.fault.code);
     match ticket.due {
+        None if ticket.is_completed => tracing::info!(record, direction, code, "completed by a handler"),
+        None if ticket.has_errand() => tracing::warn!(record, direction, code, "failed, and is with its handler"),
         None => tracing::warn!(record, direction, code, "parked"),
         Some(_) if code == code::WAITING_FOR_LINK => tracing::debug!(record, direction, "waits for a link"),
         Some(due) => tracing::info!(record, direction, code, %due, "will be retried"),
     }
     ticket
+}
+
+fn retry_or_handle(context: &Context, ticket: &mut Ticket, open: &Open, digest: Print) {
+    let (sync, fault, now) = (&context.mapping.sync, open.fault.clone(), context.now());
+    let handlers = Handlers::of(&context.engine.profile, sync, ticket.source);
+    let (same_values, same_code) = (digest == ticket.digest, fault.code == ticket.fault.code);
+    let is_new_question = open.ending == Ending::Waiting || (!same_code && code::is_decision(&fault.code));
+    if let Some(handling) = ticket.handling.as_mut().filter(|_| same_values && !is_new_question) {
+        handling.retries = handling.retries.saturating_sub((open.ending == Ending::Uncounted).into());
+        ticket.note_failed(fault, open.ending, now);
+        return handlers.advance(ticket, now);
+    }
+    let was_handled = ticket.is_parked() && same_values && same_code;
+    ticket.fail(fault, open.ending, digest, &sync.sides[ticket.source.other()].schedule, now);
+    if ticket.due.is_none() && !was_handled {
+        handlers.begin(ticket, now);
+    }
 }

@@ -10,6 +10,8 @@ use crate::systems::Feed;
 
 #[derive(Default)]
 pub struct SyncSignals {
+    /// Written-back fields on this side could not be cleared just now, and will be tried again.
+    pub(super) clearing_failed: Sides<AtomicBool>,
     /// Why it is not running.
     pub problem: Mutex<Option<String>>,
     pub readers: Sides<ReaderSignals>,

@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::errands::Errands;
 use super::health::patience;
 use super::lane::Lane;
 use super::{Context, Engine, Pass, Trouble, poller, reconcile, retention, round, waiters};
@@ -121,6 +122,7 @@ impl Engine {
         tasks.spawn(until(outer, watch).in_current_span());
         for side in Side::BOTH {
             tasks.spawn(Lane::new(context.clone(), side, stop.clone()).run().in_current_span());
+            tasks.spawn(until(stop.clone(), Errands::new(context.clone(), side).run()).in_current_span());
             for (pass, context) in Pass::ALL.map(|pass| (pass, context.clone())) {
                 let reading = async move { poller::keep_reading(&context, side, pass).await };
                 tasks.spawn(until(stop.clone(), reading).in_current_span());

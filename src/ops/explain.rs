@@ -59,7 +59,9 @@ impl Operation for Explain {
         let mut told = Explanation { tenant: tenant.name().into(), sync: name.clone(), ..Explanation::default() };
         for side in Side::BOTH {
             let tickets = tenant.store.sync(name).tickets(side).get_many(&ids[side]).await?;
-            told.failures.extend(tickets.iter().flatten().map(|ticket| tenant.view(ticket)));
+            told.failures.extend(
+                tickets.iter().flatten().filter(|ticket| !ticket.is_completed).map(|ticket| tenant.view(ticket)),
+            );
         }
         for left in &ids.left {
             told.conflicts.extend(tenant.conflicts(name, Some(left)).await?);

@@ -1,17 +1,24 @@
 //! Looking at failures, and at transactions that are waiting.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{OpError, Operation, Progress, Tenant, Tenants};
+use super::causes::advice;
+use super::{Filter, OpError, Operation, Progress, Tenant, Tenants};
+use crate::profile::SyncProfile;
 use crate::record::Id;
 use crate::retry::{EntryStatus, Ticket};
-use crate::store::{StoreError, Table, TicketKey};
+use crate::store::{Pages, StoreError, Table, TicketKey};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ListFailures {
     pub tenant: Option<String>,
     pub retrying: bool,
+    pub filter: Filter,
+    /// The oldest this many.
+    pub limit: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +52,9 @@ pub struct FailureDetail {
     pub failure: FailureView,
     /// `open` or `closed`, or `retrying` for a transaction that is no failure yet.
     pub state: String,
+    pub advice: String,
+    /// The values that a replay sends in place of the source's.
+    pub edits: BTreeMap<String, String>,
     pub history: Vec<EntryView>,
 }
 
@@ -69,11 +79,17 @@ impl Operation for ListFailures {
     type Output = Vec<FailureView>;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<FailureView>, OpError> {
-        let mut views = Vec::new();
+        let (mut views, limit) = (Vec::new(), self.limit.unwrap_or(usize::MAX));
         for tenant in tenants.named(self.tenant.as_deref())? {
             let index = if self.retrying { tenant.store.retrying() } else { tenant.store.open_failures() };
-            tenant.each_ticket(index, |ticket| views.push(tenant.view(&ticket))).await?;
+            let mut pages = tenant.ticket_pages(index);
+            while views.len() < limit
+                && let Some(tickets) = pages.next().await?
+            {
+                views.extend(tickets.iter().filter(|it| self.filter.fits(it)).map(|it| tenant.view(it)));
+            }
         }
+        views.truncate(limit);
         Ok(views)
     }
 }
@@ -93,7 +109,9 @@ impl Operation for ShowFailure {
             let (at, user, status, message) = (entry.at.timestamp(), entry.user, entry.status, entry.message);
             EntryView { at, user, status, message, attempts: attempts.collect() }
         });
-        Ok(FailureDetail { failure, state: state.into(), history: history.collect() })
+        let edits = ticket.edits.into_iter().map(|edit| (edit.field, edit.value)).collect();
+        let advice = advice(&failure.code).into();
+        Ok(FailureDetail { failure, state: state.into(), advice, edits, history: history.collect() })
     }
 }
 
@@ -107,7 +125,7 @@ impl Tenants {
         if let ([tenant], Ok(number)) = (&tenants[..], number.parse::<u64>()) {
             let (store, number) = (&tenant.store, number.to_be_bytes());
             let key = store.open_failures().get(number).await?.or(store.retrying().get(number).await?);
-            let open = tenant.tickets(key.as_slice()).await?.pop();
+            let open = tenant.tickets(key.as_slice()).await?.pop().flatten().filter(|ticket| !ticket.is_completed);
             if let Some(ticket) = open.or(store.closed_failures().get(number).await?) {
                 return Ok((tenant, ticket));
             }
@@ -120,7 +138,7 @@ impl Tenant {
     pub(super) fn view(&self, ticket: &Ticket) -> FailureView {
         let candidates = ticket.related.iter().filter(|(side, _)| *side != ticket.source);
         FailureView {
-            id: format!("{}-{}", self.name(), ticket.number),
+            id: ticket.id(self.name()),
             tenant: self.name().into(),
             sync: ticket.sync.clone(),
             direction: ticket.source.outward().into(),
@@ -137,29 +155,41 @@ impl Tenant {
         }
     }
 
-    /// Visits the tickets in `index`, oldest first.
-    pub(super) async fn each_ticket(
-        &self,
-        index: Table<TicketKey>,
-        mut visit: impl FnMut(Ticket),
-    ) -> Result<(), StoreError> {
-        let mut pages = index.pages(b"", 1000);
-        while let Some(rows) = pages.next().await? {
-            let keys: Vec<TicketKey> = rows.into_iter().map(|(_, key)| key).collect();
-            self.tickets(&keys).await?.into_iter().for_each(&mut visit);
-        }
-        Ok(())
+    pub(super) fn sync_of(&self, ticket: &Ticket) -> Result<&SyncProfile, OpError> {
+        self.profile.syncs.iter().find(|sync| sync.name == ticket.sync).ok_or_else(|| {
+            OpError::NotDone(format!(
+                "the sync of {}, `{}`, is not in the profile",
+                ticket.id(self.name()),
+                ticket.sync
+            ))
+        })
     }
 
-    /// Leaves out any that have ended.
-    pub(super) async fn tickets(&self, keys: &[TicketKey]) -> Result<Vec<Ticket>, StoreError> {
+    /// The tickets in `index`, oldest first.
+    pub(super) fn ticket_pages(&self, index: Table<TicketKey>) -> TicketPages<'_> {
+        TicketPages { tenant: self, keys: index.pages(b"", 1000) }
+    }
+
+    /// None for any that has ended.
+    pub(super) async fn tickets(&self, keys: &[TicketKey]) -> Result<Vec<Option<Ticket>>, StoreError> {
         let mut tickets = Vec::new();
         for run in keys.chunk_by(|a, b| (&a.sync, a.source) == (&b.sync, b.source)) {
             let ids: Vec<&Id> = run.iter().map(|key| &key.record).collect();
-            tickets.extend(
-                self.store.sync(&run[0].sync).tickets(run[0].source).get_many(&ids).await?.into_iter().flatten(),
-            );
+            tickets.extend(self.store.sync(&run[0].sync).tickets(run[0].source).get_many(&ids).await?);
         }
         Ok(tickets)
+    }
+}
+
+pub(super) struct TicketPages<'a> {
+    tenant: &'a Tenant,
+    keys: Pages<TicketKey>,
+}
+
+impl TicketPages<'_> {
+    pub async fn next(&mut self) -> Result<Option<Vec<Ticket>>, StoreError> {
+        let Some(rows) = self.keys.next().await? else { return Ok(None) };
+        let keys: Vec<TicketKey> = rows.into_iter().map(|(_, key)| key).collect();
+        Ok(Some(self.tenant.tickets(&keys).await?.into_iter().flatten().filter(|it| !it.is_completed).collect()))
     }
 }

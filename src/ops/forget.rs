@@ -80,6 +80,8 @@ async fn erase_work(state: &SyncState, side: Side, ids: &[Id], batch: &mut Batch
     let mut erased = 0;
     for mut ticket in state.tickets(side).get_many(ids).await?.into_iter().flatten() {
         ticket.fault.message = ERASED.into();
+        ticket.edits.clear();
+        ticket.replay.iter_mut().for_each(|answer| answer.edits.clear());
         for entry in &mut ticket.history {
             (entry.message, entry.attempts) = (ERASED.into(), Vec::new());
         }

@@ -1,5 +1,7 @@
 //! What an operator can do, each written once. The CLI runs these itself, or asks a running process to.
 
+mod amend;
+mod causes;
 mod conflicts;
 mod explain;
 mod failures;
@@ -7,6 +9,7 @@ mod forget;
 mod plan;
 mod rebind;
 mod replay;
+mod selection;
 mod status;
 mod verify;
 
@@ -18,13 +21,16 @@ use serde::{Deserialize, Serialize};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+pub use amend::{Amend, Amended, Change};
+pub use causes::{CauseView, ListCauses};
 pub use conflicts::{ConflictView, ListConflicts};
 pub use explain::{Explain, Explanation};
 pub use failures::{FailureDetail, FailureView, ListFailures, ShowFailure};
 pub use forget::Forget;
 pub use plan::{DryRun, Outlook};
 pub use rebind::Rebind;
-pub use replay::{Replay, Replayed, Selection};
+pub use replay::{Replay, Replayed};
+pub use selection::{Filter, Selection};
 pub use status::{Health, Status, StatusReport};
 pub use verify::{Verified, Verify};
 
@@ -110,6 +116,7 @@ impl Tenants {
         for tenant in &mut self.all {
             tenant.is_running = true;
             tenant.engine()?;
+            tenant.profile.check_webhooks()?;
         }
         Ok(self)
     }

@@ -107,13 +107,14 @@ impl Planner<'_> {
         let target = side.other();
         let mut write = Write::new(Operation::Create, Id::default(), source.id.clone());
         let mut step = Step::default();
+        let edits = self.situation.answer.as_ref().map_or(&[][..], |answer| &answer.edits);
         for field in &self.mapping.fields {
             let mut prints = Sides::from(*side, field.print(*side, source), field.print_of(target, &Value::Null));
             let column = field.spec.ends[target].column().filter(|_| field.spec.direction.leaves(*side));
             if prints[*side] == Print::UNKNOWN || field.columns[target].missing.is_some() {
                 continue;
             }
-            match column.map(|column| (column, field.translate(*side, source, self.moment.parents))) {
+            match column.map(|column| (column, field.translate_edited(*side, source, edits, self.moment.parents))) {
                 Some((column, Ok(value))) if !value.is_blank() && field.columns[target].creatable => {
                     prints[target] = field.print_of(target, &value);
                     write.values.push((column, value));
@@ -175,8 +176,8 @@ impl Planner<'_> {
             let mut occupied = false;
             if link.outside == Sides::default() {
                 let records = Sides::from(side, &self.situation.source, target);
-                let keep = self.situation.answer.as_ref().and_then(|answer| answer.keep);
-                let mut merge = compare(self.mapping, &mut link, records, keep, self.moment);
+                let replay = self.situation.answer.as_ref().map(|answer| (side, answer));
+                let mut merge = compare(self.mapping, &mut link, records, replay, self.moment);
                 occupied = merge.occupies(other)
                     || (pair.target_has_ticket && key_holder(self.mapping, side, [&link].into_iter()).is_some());
                 if side == Side::Left && !merge.disputed.is_empty() {

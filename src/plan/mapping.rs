@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::profile::{End, FieldProfile, SyncProfile};
 use crate::record::{Column, Id, Kind, Presence, Print, Record, Side, Sides, Text, Value};
-use crate::retry::{Fault, code};
+use crate::retry::{Edit, Fault, code};
 
 #[derive(Debug)]
 pub struct Mapping {
@@ -160,11 +160,27 @@ impl Field {
 
     /// The source record's value, as the other side takes it.
     pub fn translate(&self, source: Side, record: &Record, parents: &Parents) -> Result<Value, Snag> {
+        self.translate_edited(source, record, &[], parents)
+    }
+
+    /// What a person has given this field for a replay.
+    pub fn edit<'a>(&self, source: Side, edits: &'a [Edit]) -> Option<&'a str> {
+        let edit = edits.iter().find(|edit| edit.field.eq_ignore_ascii_case(&self.columns[source.other()].name));
+        edit.map(|edit| edit.value.as_str())
+    }
+
+    pub fn translate_edited(
+        &self,
+        source: Side,
+        record: &Record,
+        edits: &[Edit],
+        parents: &Parents,
+    ) -> Result<Value, Snag> {
         let target = &self.columns[source.other()];
         let invalid = |why: String| Snag::Refused(Fault::local(code::INVALID_VALUE, why));
         let unfit = |expected| invalid(format!("{} takes {expected}{}", target.name, self.origin(source)));
-        let value =
-            self.value(source, record).map_err(|why| invalid(format!("the template of {}: {why}", self.name)))?;
+        let value = self.edit(source, edits).map_or_else(|| self.value(source, record), |text| Ok(Value::text(text)));
+        let value = value.map_err(|why| invalid(format!("the template of {}: {why}", self.name)))?;
         if let Some(parent) = self.parent(source, &value) {
             return parents.get(&parent).map(|id| Value::Text(id.clone())).ok_or(Snag::Waits(parent));
         }

@@ -6,7 +6,7 @@ use super::mapping::Snag;
 use super::{Field, Link, Mapping, Moment, Parent, Sent};
 use crate::profile::ConflictPolicy;
 use crate::record::{Millis, Print, Record, Side, Sides, Value};
-use crate::retry::{Fault, code};
+use crate::retry::{Answer, Edit, Fault, code};
 
 #[derive(Debug, Default)]
 pub struct Merge<'a> {
@@ -48,14 +48,17 @@ impl Merge<'_> {
     }
 }
 
-/// Moves the link's bases where the two sides agree, or a conflict is settled. `keep` answers disputes.
+/// Moves the link's bases where the two sides agree, or a conflict is settled. `replay` is the side that a person
+/// has replayed, with their answer.
 pub fn compare<'a>(
     mapping: &'a Mapping,
     link: &mut Link,
     records: Sides<&Record>,
-    keep: Option<Side>,
+    replay: Option<(Side, &Answer)>,
     moment: &Moment,
 ) -> Merge<'a> {
+    let keep = replay.and_then(|(_, answer)| answer.keep);
+    let edits = Sides::from_fn(|side| replay.filter(|it| it.0 == side).map_or(&[][..], |(_, answer)| &answer.edits));
     let mut merge = Merge::default();
     for field in mapping.fields.iter().filter(|field| !field.spec.on_create_only) {
         let seen = Sides::from_fn(|side| field.print(side, records[side]));
@@ -63,8 +66,11 @@ pub fn compare<'a>(
             continue;
         }
         let is_suspect = link.recognise(field.slot, seen);
+        let rivals = Rivals { mapping, field, records, seen, edits, is_suspect, moment };
         if Side::BOTH.into_iter().any(|side| link.is_edited(field.slot, side, seen[side])) {
-            Rivals { mapping, field, records, seen, is_suspect, moment }.settle(link, keep, &mut merge);
+            rivals.settle(link, keep, &mut merge);
+        } else if let Some((source, _)) = replay.filter(|&(side, _)| field.edit(side, edits[side]).is_some()) {
+            rivals.carry(source, &mut merge);
         }
     }
     link.unconfirmed.retain(|write| write.may_yet_land(moment.now) && !write.fields.is_empty());
@@ -77,6 +83,7 @@ struct Rivals<'a, 'r> {
     field: &'a Field,
     records: Sides<&'r Record>,
     seen: Sides<Print>,
+    edits: Sides<&'r [Edit]>,
     /// What one side shows is taken for a late write of ours, but could be an edit.
     is_suspect: bool,
     moment: &'r Moment<'r>,
@@ -128,7 +135,7 @@ impl<'a> Rivals<'a, '_> {
                 format!("{} cannot be updated: it is set only on create, or is read-only", field.columns[target].name);
             return merge.held[source].push(Fault::local(code::CREATE_ONLY_FIELD, message));
         }
-        match field.translate(source, self.records[source], self.moment.parents) {
+        match field.translate_edited(source, self.records[source], self.edits[source], self.moment.parents) {
             Ok(value) => {
                 let prints = Sides::from(source, self.seen[source], field.print_of(target, &value));
                 let sent = Sent { slot: field.slot, prints };

@@ -4,6 +4,7 @@
 mod allowance;
 mod decide;
 mod ending;
+mod handling;
 mod link;
 mod mapping;
 mod merge;
@@ -13,6 +14,7 @@ mod triage;
 
 pub use allowance::{Allowance, Destruction};
 pub use decide::decide;
+pub use handling::Handlers;
 pub use link::{Base, Gone, Link, Sent, Unconfirmed};
 pub use mapping::{Field, Mapping, Parent, Parents};
 pub use merge::{Conflict, compare};

@@ -2,6 +2,7 @@
 
 mod diagnose;
 mod field;
+mod handler;
 mod reference;
 mod retry;
 mod sync;
@@ -21,11 +22,14 @@ use serde::Deserialize;
 
 pub use diagnose::{ProfileError, nearest};
 pub use field::{ConflictPolicy, End, FieldProfile, NestedPath};
+pub use handler::{Handler, HandlerStep, Queue, Sharing};
 pub use reference::{Reference, checked_url};
 pub use sync::{Consent, SideProfile, SyncProfile};
 pub use system::{Access, Auth, SalesforceOptions, SystemKind, SystemProfile};
+pub use template::{Told, Wording};
 pub use units::Rate;
 
+use crate::record::Side;
 use crate::retry::ReplayPolicy;
 use diagnose::{Place, Source};
 
@@ -40,6 +44,8 @@ pub struct Profile {
     pub replay: ReplayPolicy,
     /// Of closed failures and conflicts.
     pub retention: Duration,
+    pub on_fault: Vec<Handler>,
+    pub queues: BTreeMap<String, Queue>,
 }
 
 #[derive(Deserialize)]
@@ -50,6 +56,10 @@ struct RawProfile {
     #[serde(default)]
     replay: retry::RawReplay,
     retention: Option<units::Span>,
+    #[serde(default)]
+    on_fault: Vec<handler::RawHandler>,
+    #[serde(default)]
+    queues: BTreeMap<String, handler::RawQueue>,
 }
 
 /// Reads every `*.toml` file directly in `folder`, in the order of their names.
@@ -115,12 +125,37 @@ impl Profile {
             return Err(root.at("syncs").error("a profile needs at least one sync"));
         }
         let retention = raw.retention.map_or(Duration::from_secs(90 * 86_400), |span| span.0);
-        Ok(Self { tenant, systems, syncs, replay: raw.replay.validate(), retention })
+        let queues =
+            raw.queues.into_iter().map(|(name, raw)| Ok((name.clone(), raw.validate(&named("queues", &name)?)?)));
+        let (queues, on_fault) = (queues.collect::<Result<_, _>>()?, handler::handlers(raw.on_fault, &root)?);
+        let profile = Self { tenant, systems, syncs, replay: raw.replay.validate(), retention, on_fault, queues };
+        profile.each_handler().try_for_each(|(sync, source, handler)| handler.check_write_backs(sync, source))?;
+        Ok(profile)
+    }
+
+    /// For changes that leave `source`: the sync's, the target system's, and the tenant's.
+    pub fn handlers<'a>(&'a self, sync: &'a SyncProfile, source: Side) -> [&'a [Handler]; 3] {
+        [&sync.on_fault, &self.systems[sync.sides[source.other()].system].on_fault, &self.on_fault]
+    }
+
+    /// Looks up each `notify` URL, so that one that is missing is found before it is needed.
+    pub fn check_webhooks(&self) -> Result<(), ProfileError> {
+        self.each_handler().flat_map(|(.., handler)| &handler.steps).try_for_each(|step| match step {
+            HandlerStep::Notify(url) => url.url().map(drop),
+            _ => Ok(()),
+        })
+    }
+
+    fn each_handler(&self) -> impl Iterator<Item = (&SyncProfile, Side, &Handler)> {
+        let ways = self.syncs.iter().flat_map(|sync| Side::BOTH.map(|source| (sync, source)));
+        ways.flat_map(|(sync, source)| {
+            self.handlers(sync, source).into_iter().flatten().map(move |it| (sync, source, it))
+        })
     }
 }
 
 /// Names become folder names, keys and ids.
-fn check_name(name: &str) -> Result<(), String> {
+pub fn check_name(name: &str) -> Result<(), String> {
     let fits = |c: char| c.is_alphanumeric() || "-_. ".contains(c);
     if name.is_empty() || name.len() > LONGEST_NAME || name.starts_with(['.', '-']) || !name.chars().all(fits) {
         return Err(format!("a name has 1 to {LONGEST_NAME} letters, digits, spaces, `-`, `_` or `.`"));

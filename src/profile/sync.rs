@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::diagnose::Place;
 use super::field::{Around, RawField, is_api_name};
+use super::handler::{Handler, RawHandler, handlers};
 use super::retry::RawTransaction;
 use super::units::{Interval, OneOrMore, Scalar, Span, choice};
 use super::{ConflictPolicy, FieldProfile, NestedPath, ProfileError, SystemKind, SystemProfile, nearest};
@@ -32,6 +33,7 @@ pub struct SyncProfile {
     /// The index of the sync that takes over a link when its left record is converted.
     pub successor: Option<usize>,
     pub fields: Vec<FieldProfile>,
+    pub on_fault: Vec<Handler>,
 }
 
 #[derive(Clone, Debug)]
@@ -109,6 +111,8 @@ pub(super) struct RawSync {
     max_destructive: Option<u32>,
     reconcile: Option<RawReconcile>,
     fields: Vec<RawField>,
+    #[serde(default)]
+    on_fault: Vec<RawHandler>,
 }
 
 #[derive(Deserialize)]
@@ -196,6 +200,7 @@ impl RawSync {
             reconcile: self.reconcile.map_or(Some(Duration::from_secs(86_400)), |raw| raw.0),
             successor: syncs.iter().position(|other| other.succeeds(&own)),
             fields,
+            on_fault: handlers(self.on_fault, place)?,
         })
     }
 }
@@ -323,6 +328,13 @@ impl SideProfile {
             self.columns.push(name);
             self.columns.len() - 1
         }))
+    }
+
+    /// The same object, for reading these fields in place of the mapped ones.
+    pub fn with_only_columns(&self, names: &[String]) -> Result<Self, String> {
+        let mut side = Self { columns: Vec::new(), only: Vec::new(), ..self.clone() };
+        names.iter().try_for_each(|name| side.column(name).map(drop))?;
+        Ok(side)
     }
 
     /// Whether a record on this side can hold its counterpart's id.

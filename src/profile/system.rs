@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::diagnose::Place;
+use super::handler::{Handler, RawHandler, handlers};
 use super::reference::RawReference;
 use super::retry::{RawRetry, default_schedule};
 use super::units::{Interval, Share, Span, choice};
@@ -27,6 +28,7 @@ pub struct SystemProfile {
     pub call: CallPolicy,
     pub rules: Vec<Rule>,
     pub schedule: Schedule,
+    pub on_fault: Vec<Handler>,
 }
 
 #[derive(Clone, Debug)]
@@ -97,6 +99,8 @@ pub(super) struct RawSystem {
     api_version: Option<String>,
     #[serde(default)]
     retry: RawRetry,
+    #[serde(default)]
+    on_fault: Vec<RawHandler>,
 }
 
 impl RawSystem {
@@ -124,6 +128,7 @@ impl RawSystem {
             call: self.retry.call.validate(),
             rules: rules.collect::<Result<_, _>>()?,
             schedule: self.retry.transaction.over(&default_schedule(retries)),
+            on_fault: handlers(self.on_fault, place)?,
         })
     }
 

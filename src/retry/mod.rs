@@ -10,4 +10,4 @@ pub use call::{Backoff, CallBudget, CallPolicy, Step};
 pub use fault::{Cause, Fault, Landed, code};
 pub use rules::{Resend, Rule, Rules, Then};
 pub use schedule::{ReplayPolicy, Schedule};
-pub use ticket::{Answer, Ending, Entry, EntryStatus, Failure, Ticket};
+pub use ticket::{Answer, DEFAULT_QUEUE, Edit, Ending, Entry, EntryStatus, Failure, Handling, Ticket};

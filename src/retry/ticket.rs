@@ -1,5 +1,6 @@
 //! The life of a transaction that did not finish at once. A record has at most one ticket in each direction.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -9,8 +10,10 @@ use crate::record::{Id, Millis, Print, Side};
 
 /// An endless retry must not grow its row for ever.
 const HISTORY_KEPT: usize = 50;
+/// What people did and said is kept for longer.
+const ACTS_KEPT: usize = 500;
 const WAITING_RECHECK: Duration = Duration::from_secs(24 * 3600);
-const DEFAULT_QUEUE: &str = "default";
+pub const DEFAULT_QUEUE: &str = "default";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ticket {
@@ -36,6 +39,38 @@ pub struct Ticket {
     pub related: Vec<(Side, Id)>,
     pub failure: Option<Failure>,
     pub history: Vec<Entry>,
+    /// Its place among the fault handlers, while they have it.
+    pub handling: Option<Handling>,
+    /// Fields of the source that a handler has written to, which are cleared when it succeeds.
+    pub written_back: BTreeSet<String>,
+    /// For replays, until the record changes.
+    pub edits: Vec<Edit>,
+    /// Its difference is accepted. It stays only to keep the record from being tried again with the same values.
+    pub is_completed: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Handling {
+    /// The code that chose the handler, in upper case.
+    pub code: String,
+    pub scope: usize,
+    pub step: usize,
+    /// Those that a `retry` step has begun.
+    pub retries: u32,
+}
+
+impl Handling {
+    pub fn next_step(&mut self) {
+        (self.step, self.retries) = (self.step + 1, 0);
+    }
+}
+
+/// A value to send as if the source held it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Edit {
+    /// Its name on the target's side.
+    pub field: String,
+    pub value: String,
 }
 
 /// The part of a ticket that is in front of a person.
@@ -56,6 +91,7 @@ pub struct Answer {
     pub keep: Option<Side>,
     pub link: Option<Id>,
     pub create: bool,
+    pub edits: Vec<Edit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -106,7 +142,24 @@ impl Ticket {
             related: Vec::new(),
             failure: None,
             history: Vec::new(),
+            handling: None,
+            written_back: BTreeSet::new(),
+            edits: Vec::new(),
+            is_completed: false,
         }
+    }
+
+    pub fn id(&self, tenant: &str) -> String {
+        format!("{tenant}-{}", self.number)
+    }
+
+    /// It waits at a handler's step that needs a call.
+    pub fn has_errand(&self) -> bool {
+        self.handling.is_some() && self.due.is_none()
+    }
+
+    pub fn is_parked(&self) -> bool {
+        self.failure.is_some() && self.due.is_none() && self.handling.is_none()
     }
 
     /// When the engine must next look at it.
@@ -118,30 +171,39 @@ impl Ticket {
         self.due.is_some_and(|due| due <= now)
     }
 
-    /// Notes a failed attempt with the values that `digest` stands for, and sets the next or parks.
+    /// Notes a failed attempt with the values that `digest` stands for, and sets the next. If none is due,
+    /// it is for the fault handlers.
     pub fn fail(&mut self, fault: Fault, ending: Ending, digest: Print, schedule: &Schedule, now: Millis) {
         if digest != self.digest {
-            (self.digest, self.counted) = (digest, 0);
+            (self.digest, self.counted, self.edits) = (digest, 0, Vec::new());
         }
-        self.note(None, EntryStatus::Failed, fault.to_string(), now);
-        self.count(fault, ending);
+        self.handling = None;
+        self.note_failed(fault, ending, now);
         let wait = match ending {
             Ending::Permanent => None,
             Ending::Waiting => Some(WAITING_RECHECK),
             Ending::Transient | Ending::Uncounted => schedule.wait_after(self.counted),
         };
-        self.wait_or_park(wait, now);
-        let may_never_park = schedule.count.is_none() || ending != Ending::Transient;
+        self.wait(wait, now);
+        let may_never_park = self.due.is_some() && (schedule.count.is_none() || ending != Ending::Transient);
         self.warn_at = (may_never_park && self.failure.is_none()).then(|| self.since + schedule.warn_after);
         self.warn_if_late(now);
     }
 
+    pub fn note_failed(&mut self, fault: Fault, ending: Ending, now: Millis) {
+        self.note(None, EntryStatus::Failed, fault.to_string(), now);
+        self.count(fault, ending);
+    }
+
     pub fn fail_replay(&mut self, fault: Fault, ending: Ending, digest: Print, policy: ReplayPolicy, now: Millis) {
         let message = fault.to_string();
-        self.digest = digest;
+        if std::mem::replace(&mut self.digest, digest) != digest {
+            self.edits.clear();
+            self.replay.iter_mut().for_each(|answer| answer.edits.clear());
+        }
         self.count(fault, ending);
         let again = matches!(ending, Ending::Transient | Ending::Uncounted) && self.counted < policy.attempts;
-        self.wait_or_park(again.then_some(policy.period), now);
+        self.wait(again.then_some(policy.period), now);
         if let Some(entry) = self.pending_entry() {
             entry.attempts.push((now, message.clone()));
             entry.attempts.drain(..entry.attempts.len().saturating_sub(HISTORY_KEPT));
@@ -156,7 +218,7 @@ impl Ticket {
 
     pub fn warn_if_late(&mut self, now: Millis) {
         if self.warn_at.is_some_and(|at| at <= now) {
-            self.open_failure(now);
+            self.park(None, now);
         }
     }
 
@@ -165,7 +227,7 @@ impl Ticket {
         if self.replay.is_some() {
             return false;
         }
-        (self.replay, self.counted, self.due) = (Some(answer), 0, Some(now));
+        (self.replay, self.counted, self.due, self.handling) = (Some(answer), 0, Some(now), None);
         self.note(Some(user.into()), EntryStatus::Pending, "replay requested".into(), now);
         true
     }
@@ -175,9 +237,44 @@ impl Ticket {
             Some(entry) => (entry.status, entry.message) = (EntryStatus::Success, message.into()),
             None => self.note(None, EntryStatus::Success, message.into(), now),
         }
-        (self.due, self.replay) = (None, None);
+        (self.due, self.replay, self.handling) = (None, None, None);
         if let Some(failure) = &mut self.failure {
             failure.closed_at = Some(now);
+        }
+    }
+
+    /// Opens its failure, if none is open. With no `queue`, an open one stays where it is.
+    pub fn park(&mut self, queue: Option<&str>, now: Millis) -> &mut Failure {
+        self.warn_at = None;
+        let opened = Failure { opened_at: now, closed_at: None, queue: DEFAULT_QUEUE.into(), assignee: None };
+        let failure = self.failure.get_or_insert(opened);
+        if let Some(queue) = queue.filter(|queue| *queue != failure.queue) {
+            (failure.queue, failure.assignee) = (queue.into(), None);
+        }
+        failure
+    }
+
+    pub fn complete(&mut self, user: Option<&str>, message: &str, now: Millis) {
+        self.park(None, now).closed_at = Some(now);
+        self.note(user.map(String::from), EntryStatus::Success, message.into(), now);
+        (self.due, self.handling, self.is_completed) = (None, None, true);
+    }
+
+    /// What is left of a completed ticket once its failure has been put away. It holds none of the record's values.
+    pub fn remnant(&self) -> Self {
+        let fault = Fault::local(&self.fault.code, "");
+        let blank = Self::new(self.number, &self.sync, self.source, self.record.clone(), fault, self.since);
+        Self { digest: self.digest, written_back: self.written_back.clone(), is_completed: true, ..blank }
+    }
+
+    pub fn note_act(&mut self, user: &str, message: String, now: Millis) {
+        self.note(Some(user.into()), EntryStatus::Success, message, now);
+    }
+
+    pub fn note_step(&mut self, step: &str, outcome: Result<String, Fault>, now: Millis) {
+        match outcome {
+            Ok(done) => self.note(None, EntryStatus::Success, format!("{step}: {done}"), now),
+            Err(fault) => self.note(None, EntryStatus::Failed, format!("{step} was skipped: {fault}"), now),
         }
     }
 
@@ -187,17 +284,8 @@ impl Ticket {
         self.counted = self.counted.saturating_add((ending == Ending::Transient).into());
     }
 
-    fn wait_or_park(&mut self, wait: Option<Duration>, now: Millis) {
+    fn wait(&mut self, wait: Option<Duration>, now: Millis) {
         self.due = wait.map(|wait| now + wait.max(self.fault.retry_after.unwrap_or_default()));
-        if self.due.is_none() {
-            self.open_failure(now);
-        }
-    }
-
-    fn open_failure(&mut self, now: Millis) {
-        self.warn_at = None;
-        let opened = Failure { opened_at: now, closed_at: None, queue: DEFAULT_QUEUE.into(), assignee: None };
-        self.failure.get_or_insert(opened);
     }
 
     fn pending_entry(&mut self) -> Option<&mut Entry> {
@@ -205,10 +293,11 @@ impl Ticket {
     }
 
     fn note(&mut self, user: Option<String>, status: EntryStatus, message: String, at: Millis) {
-        if self.history.len() >= HISTORY_KEPT {
-            // The first entry says how it began, and what people did outlasts the engine's retries.
-            let dropped = self.history.iter().skip(1).position(|entry| entry.user.is_none());
-            self.history.remove(1 + dropped.unwrap_or(0));
+        // The first entry says how it began, so it always stays.
+        let is_alike = |entry: &Entry| entry.user.is_some() == user.is_some() && entry.status != EntryStatus::Pending;
+        let kept = if user.is_some() { ACTS_KEPT } else { HISTORY_KEPT };
+        if self.history.iter().filter(|entry| is_alike(entry)).count() >= kept {
+            self.history.remove(1 + self.history.iter().skip(1).position(is_alike).unwrap_or(0));
         }
         self.history.push(Entry { at, user, status, message, attempts: Vec::new() });
     }
@@ -240,7 +329,6 @@ mod tests {
             ticket.due.map(|due| due.0)
         });
         assert_eq!(dues, [Some(1000), Some(10_000), Some(10_000), None]);
-        assert!(ticket.failure.is_some());
     }
 
     #[test]
@@ -266,6 +354,7 @@ mod tests {
     fn a_replay_is_one_entry_that_holds_its_attempts() {
         let (mut ticket, policy) = (ticket(), ReplayPolicy { attempts: 3, period: Duration::from_secs(60) });
         ticket.fail(fault(), Ending::Permanent, Print(7), &schedule(None, &[1]), Millis(0));
+        ticket.park(None, Millis(0));
         assert!(ticket.start_replay(Answer::default(), "ann", Millis(1)));
         assert!(!ticket.start_replay(Answer::default(), "bob", Millis(2)));
         while ticket.due.is_some() {

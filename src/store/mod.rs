@@ -6,6 +6,7 @@ mod rows;
 mod sled_backend;
 mod sync_state;
 mod table;
+mod tickets;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -41,6 +42,8 @@ pub struct Doorbell {
     /// Queue rows that have not been picked up, most urgent first.
     pub rows: Mutex<BTreeSet<Key>>,
     pub ring: Notify,
+    /// Rung for the handlers when a ticket changes.
+    pub errands: Notify,
 }
 
 impl Store {
@@ -75,6 +78,16 @@ impl Store {
     /// The last ticket number that was given out.
     pub fn ticket_numbers(&self) -> Table<u64> {
         Table::packed(self, b"n".into())
+    }
+
+    /// By queue: how many failures it has shared among its members.
+    pub fn turns(&self) -> Table<u64> {
+        Table::packed(self, b"q".into())
+    }
+
+    /// By assignee, in lower case: their open failures.
+    pub fn workloads(&self) -> Table<Counts> {
+        Table::packed(self, b"w".into())
     }
 
     /// By system.
@@ -117,7 +130,10 @@ impl Store {
             store.0.backend.commit(ops, durable).await?;
             for (sync, side, row) in announcements {
                 let doorbell = store.doorbell(&sync, side);
-                doorbell.rows.lock().extend(row);
+                match row {
+                    Some(row) => drop(doorbell.rows.lock().insert(row)),
+                    None => doorbell.errands.notify_one(),
+                }
                 doorbell.ring.notify_one();
             }
             drop(guard);

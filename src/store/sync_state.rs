@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::rows::{Checkpoint, ConflictRow, Counts, History, Intent, Layout, Priority, TicketKey, Waiter};
+use super::rows::{Checkpoint, ConflictRow, Counts, History, Intent, Layout, Priority, Waiter};
 use super::{Batch, Key, Scan, Store, StoreError, Table};
 use crate::plan::{Allowance, Clue, Conflict, Link, Unconfirmed, Work};
 use crate::record::{Id, Millis, Presence, Side};
@@ -97,6 +97,16 @@ impl SyncState {
     /// Tickets that are retrying, in the order that they fall due.
     pub fn due(&self, source: Side) -> Table<(Millis, Id)> {
         Table::packed(&self.store, self.of_side(b'd', source))
+    }
+
+    /// Tickets that wait at a handler's step, by source id.
+    pub fn errands(&self, source: Side) -> Table<()> {
+        Table::packed(&self.store, self.of_side(b'e', source))
+    }
+
+    /// The fields that a handler wrote to a record that has since succeeded, by source id.
+    pub fn to_clear(&self, source: Side) -> Table<Vec<String>> {
+        Table::packed(&self.store, self.of_side(b'b', source))
     }
 
     /// Creates that may have landed, by source id.
@@ -228,50 +238,6 @@ impl SyncState {
         row
     }
 
-    /// Either may be none, for a ticket that is new or finished.
-    pub fn set_ticket(&self, batch: &mut Batch, old: Option<&Ticket>, new: Option<&Ticket>) {
-        let due_row = |ticket: &Ticket, at: Millis| [&at.0.to_be_bytes(), ticket.record.as_bytes()].concat();
-        let tally = |ticket: &Ticket, sign: i64| Counts {
-            pending: 0,
-            retrying: sign * i64::from(ticket.due.is_some()),
-            failed: sign * i64::from(ticket.failure.is_some()),
-        };
-        if let Some(old) = old {
-            self.tickets(old.source).delete(batch, &old.record);
-            if let Some(at) = old.wake_at() {
-                self.due(old.source).delete(batch, due_row(old, at));
-                self.store.retrying().delete(batch, old.number.to_be_bytes());
-            }
-            if old.failure.is_some() {
-                self.store.open_failures().delete(batch, old.number.to_be_bytes());
-            }
-            *self.count(batch) = *self.count(batch) + tally(old, -1);
-        }
-        if let Some(new) = new {
-            let key = TicketKey { sync: self.name.clone(), source: new.source, record: new.record.clone() };
-            self.tickets(new.source).put(batch, &new.record, new);
-            if let Some(at) = new.wake_at() {
-                self.due(new.source).put(batch, due_row(new, at), &(at, new.record.clone()));
-                self.store.retrying().put(batch, new.number.to_be_bytes(), &key);
-                batch.announcements.push((self.name.clone(), new.source, None));
-            }
-            if new.failure.is_some() {
-                self.store.open_failures().put(batch, new.number.to_be_bytes(), &key);
-            }
-            *self.count(batch) = *self.count(batch) + tally(new, 1);
-        }
-    }
-
-    /// Ends a ticket. If a person had been shown it, its history is kept.
-    pub fn close_ticket(&self, batch: &mut Batch, ticket: &Ticket, message: &str, now: Millis) {
-        self.set_ticket(batch, Some(ticket), None);
-        if ticket.failure.is_some() {
-            let mut closed = ticket.clone();
-            closed.succeed(message, now);
-            self.store.closed_failures().put(batch, closed.number.to_be_bytes(), &closed);
-        }
-    }
-
     pub fn record_conflict(&self, batch: &mut Batch, link: &Link, conflict: Conflict) {
         let row = [link.ids.left.as_bytes(), &[0], &serial(conflict.at)].concat();
         self.conflicts().put(batch, row, &ConflictRow { ids: link.ids.clone(), conflict });
@@ -300,7 +266,7 @@ impl SyncState {
                 self.store.commit_lazily(batch).await?;
             }
         }
-        for table in b"hclrqiugxowavnm" {
+        for table in b"hclrqiugxowbavnm" {
             self.clear(&[*table]).await?;
         }
         Ok(())
@@ -328,7 +294,7 @@ impl SyncState {
         }
     }
 
-    fn count<'a>(&self, batch: &'a mut Batch) -> &'a mut Counts {
+    pub(super) fn count<'a>(&self, batch: &'a mut Batch) -> &'a mut Counts {
         batch.counts.entry(self.counts().key(b"")).or_default()
     }
 }

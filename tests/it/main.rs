@@ -3,6 +3,8 @@
 mod commands;
 mod conflicts;
 mod crashes;
+mod desk;
+mod handlers;
 mod linking;
 mod mapping;
 mod mock;

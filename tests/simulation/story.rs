@@ -339,7 +339,7 @@ impl Story {
     async fn answer_failures(&self) -> usize {
         let mut answered = 0;
         for failure in self.ask(ListFailures::default()).await.unwrap_or_default() {
-            let mut replay = Replay::of(Selection::Ids(vec![failure.id]), "operator");
+            let mut replay = Replay::of(Selection::of_ids(vec![failure.id]), "operator");
             let side = if failure.direction == "to_right" { Side::Left } else { Side::Right };
             let counterpart = {
                 let world = self.world.lock();

@@ -112,7 +112,7 @@ impl Demo {
             self.tell(&format!("   {}: {} is parked with {}: {}.", it.id, it.record, it.code, it.message))?;
         }
         self.stage.set_title_rule(false);
-        let replayed = self.ask(Replay::of(Selection::All, "demo")).await?.queued;
+        let replayed = self.ask(Replay::of(Selection::default(), "demo")).await?.queued;
         self.settle().await?;
         let still_open = self.ask(ListFailures::default()).await?.len();
         self.tell(&format!(

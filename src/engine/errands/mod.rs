@@ -1,0 +1,169 @@
+//! The handler steps that need a call, for one direction of one sync. Tickets at the same step go together.
+
+mod notify;
+mod source;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Context;
+use super::rota::Rota;
+use crate::plan::Handlers;
+use crate::profile::{HandlerStep, Told};
+use crate::record::{Id, Side};
+use crate::retry::{Fault, Handling, Ticket};
+use crate::store::{Batch, Doorbell, StoreError};
+use source::Source;
+
+const MOST_AT_ONCE: usize = 5000;
+/// A burst of failures has ended once none has come for this long.
+const LULL: Duration = Duration::from_millis(500);
+const LONGEST_BURST: Duration = Duration::from_secs(10);
+
+/// For each ticket, what the step did. None if its system is down, so that it must be taken again.
+type Outcomes = Option<Vec<Result<String, Fault>>>;
+
+pub struct Errands {
+    context: Arc<Context>,
+    side: Side,
+    doorbell: Arc<Doorbell>,
+    source: Source,
+}
+
+impl Errands {
+    pub fn new(context: Arc<Context>, side: Side) -> Self {
+        let doorbell = context.state.store.doorbell(&context.state.name, side);
+        Self { source: Source::new(context.clone(), side), doorbell, context, side }
+    }
+
+    pub async fn run(mut self) -> Result<(), StoreError> {
+        let context = self.context.clone();
+        loop {
+            context.engine.pulse.until(|| context.remote(self.side).pause_reason().is_none()).await;
+            let mut tickets = self.waiting().await?;
+            if tickets.iter().any(|ticket| matches!(self.step(ticket), Some(HandlerStep::Notify(_)))) {
+                self.let_burst_end().await?;
+                tickets = self.waiting().await?;
+            }
+            // After the tickets are read: what is to be cleared is older than anything that they write.
+            let has_cleared = self.clear().await?;
+            if tickets.is_empty() && !has_cleared {
+                self.doorbell.errands.notified().await;
+            }
+            let mut groups: BTreeMap<Option<Handling>, Vec<Ticket>> = BTreeMap::new();
+            for ticket in tickets {
+                // A catch-all takes many codes, and they share one digest.
+                let first = groups.keys().flatten().find(|at| self.is_at(&ticket, at)).cloned();
+                groups.entry(first.or(ticket.handling.clone())).or_default().push(ticket);
+            }
+            for tickets in groups.into_values() {
+                self.take_step(tickets).await?;
+            }
+        }
+    }
+
+    fn handlers(&self) -> Handlers<'_> {
+        Handlers::of(&self.context.engine.profile, &self.context.mapping.sync, self.side)
+    }
+
+    fn step(&self, ticket: &Ticket) -> Option<&HandlerStep> {
+        self.handlers().step(ticket.handling.as_ref()?)
+    }
+
+    fn is_at(&self, ticket: &Ticket, at: &Handling) -> bool {
+        self.step(ticket).zip(self.handlers().step(at)).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    }
+
+    async fn waiting(&self) -> Result<Vec<Ticket>, StoreError> {
+        let state = &self.context.state;
+        let rows = state.errands(self.side).starting_with(&[b""], MOST_AT_ONCE).await?.concat();
+        let ids: Vec<_> = rows.into_iter().map(|(id, ())| id).collect();
+        let mut tickets: Vec<_> = state.tickets(self.side).get_many(&ids).await?.into_iter().flatten().collect();
+        tickets.retain(Ticket::has_errand);
+        tickets.sort_by_key(|ticket| ticket.number);
+        Ok(tickets)
+    }
+
+    async fn let_burst_end(&self) -> Result<(), StoreError> {
+        let end = Instant::now() + LONGEST_BURST;
+        while Instant::now() < end {
+            let is_quiet = timeout(LULL, self.doorbell.errands.notified()).await.is_err();
+            if is_quiet && self.context.state.counts().get(b"").await?.is_none_or(|counts| counts.pending == 0) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn take_step(&mut self, tickets: Vec<Ticket>) -> Result<(), StoreError> {
+        let (context, step) = (self.context.clone(), tickets.first().and_then(|it| self.step(it)).cloned());
+        let (name, outcomes) = match &step {
+            Some(HandlerStep::WriteBack(fields)) => ("write_back", self.source.write_back(fields, &tickets).await),
+            Some(HandlerStep::Park { assignee: Some(name), .. }) => {
+                ("assignee", self.source.render(name, &tickets).await)
+            }
+            Some(HandlerStep::Notify(url)) => {
+                let sent = notify::send(url, &tickets.iter().map(|it| told(&context, it)).collect::<Vec<_>>()).await;
+                ("notify", Some(vec![sent.map(|()| "sent".into()); tickets.len()]))
+            }
+            // The profile has changed since.
+            _ => ("", Some(vec![Ok(String::new()); tickets.len()])),
+        };
+        let Some(outcomes) = outcomes else { return Ok(()) };
+        if let Some(fault) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
+            tracing::warn!(step = name, code = fault.code, "a handler's step failed, and is skipped");
+        }
+
+        let _desk = context.state.store.desk().await;
+        let (mut rota, mut batch, now) = (Rota::load(&context).await?, Batch::default(), context.now());
+        let ids: Vec<&Id> = tickets.iter().map(|ticket| &ticket.record).collect();
+        let stored = context.state.tickets(self.side).get_many(&ids).await?;
+        for ((taken, old), outcome) in tickets.iter().zip(stored).zip(outcomes) {
+            let is_as_taken =
+                |it: &Ticket| (it.number, it.digest, &it.handling) == (taken.number, taken.digest, &taken.handling);
+            let Some(old) = old.filter(|old| is_as_taken(old) && old.has_errand()) else { continue };
+            let mut new = old.clone();
+            if name.is_empty() {
+                self.handlers().advance(&mut new, now);
+            } else {
+                if let Some(HandlerStep::Park { queue, .. }) = &step {
+                    let assignee = &mut new.park(Some(queue), now).assignee;
+                    *assignee = assignee.take().or(outcome.clone().ok().filter(|name| !name.is_empty()));
+                }
+                new.note_step(name, outcome, now);
+                self.handlers().pass(&mut new, now);
+            }
+            rota.store(&mut batch, Some(&old), new);
+        }
+        context.state.store.commit(batch).await
+    }
+
+    /// Blanks the fields that were written back to records that have since succeeded. False if there are none.
+    async fn clear(&mut self) -> Result<bool, StoreError> {
+        let table = self.context.state.to_clear(self.side);
+        let mut groups: BTreeMap<Vec<String>, Vec<Id>> = BTreeMap::new();
+        for (id, fields) in table.starting_with(&[b""], MOST_AT_ONCE).await?.concat() {
+            groups.entry(fields).or_default().push(Id::from_utf8_lossy(&id));
+        }
+        let (mut batch, mut is_owed) = (Batch::default(), false);
+        for (fields, ids) in &groups {
+            let cleared = self.source.clear(fields, ids).await;
+            is_owed |= cleared.len() < ids.len();
+            cleared.into_iter().for_each(|id| table.delete(&mut batch, id));
+        }
+        self.context.state.store.commit_lazily(batch).await?;
+        self.context.signals().clearing_failed[self.side].store(is_owed, Ordering::SeqCst);
+        if is_owed {
+            sleep(self.context.remote(self.side).profile.poll).await;
+        }
+        Ok(!groups.is_empty())
+    }
+}
+
+fn told<'a>(context: &'a Context, ticket: &'a Ticket) -> Told<'a> {
+    Told { tenant: &context.engine.profile.tenant, ticket }
+}

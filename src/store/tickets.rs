@@ -1,0 +1,90 @@
+//! Stores a ticket together with every index and count that shows it.
+
+use super::{Batch, Counts, SyncState, TicketKey};
+use crate::record::Millis;
+use crate::retry::Ticket;
+
+impl SyncState {
+    /// Either may be none, for a ticket that is new or finished. A completed one's failure joins the closed ones.
+    pub fn set_ticket(&self, batch: &mut Batch, old: Option<&Ticket>, new: Option<&Ticket>) {
+        if let Some(old) = old {
+            self.remove_ticket(batch, old);
+        }
+        match new {
+            Some(new) if new.is_completed && new.failure.is_some() => {
+                self.store.closed_failures().put(batch, new.number.to_be_bytes(), new);
+                self.add_ticket(batch, &new.remnant());
+            }
+            Some(new) => self.add_ticket(batch, new),
+            None => {}
+        }
+    }
+
+    /// Ends a ticket. If a person had been shown it, its history is kept.
+    pub fn close_ticket(&self, batch: &mut Batch, ticket: &Ticket, message: &str, now: Millis) {
+        self.remove_ticket(batch, ticket);
+        if ticket.failure.is_some() {
+            let mut closed = ticket.clone();
+            closed.succeed(message, now);
+            self.store.closed_failures().put(batch, closed.number.to_be_bytes(), &closed);
+        }
+        if !ticket.written_back.is_empty() {
+            self.to_clear(ticket.source).put(batch, &ticket.record, &ticket.written_back.iter().cloned().collect());
+            batch.announcements.push((self.name.clone(), ticket.source, None));
+        }
+    }
+
+    fn add_ticket(&self, batch: &mut Batch, ticket: &Ticket) {
+        let (source, record, number) = (ticket.source, &ticket.record, ticket.number.to_be_bytes());
+        let key = TicketKey { sync: self.name.clone(), source, record: record.clone() };
+        self.tickets(source).put(batch, record, ticket);
+        if let Some(at) = ticket.wake_at() {
+            self.due(source).put(batch, due_row(ticket, at), &(at, record.clone()));
+        }
+        if ticket.has_errand() {
+            self.errands(source).put(batch, record, &());
+        }
+        if is_retrying(ticket) {
+            self.store.retrying().put(batch, number, &key);
+            batch.announcements.push((self.name.clone(), source, None));
+        }
+        if ticket.failure.is_some() {
+            self.store.open_failures().put(batch, number, &key);
+        }
+        self.tally(batch, ticket, 1);
+    }
+
+    fn remove_ticket(&self, batch: &mut Batch, ticket: &Ticket) {
+        let (source, record, number) = (ticket.source, &ticket.record, ticket.number.to_be_bytes());
+        self.tickets(source).delete(batch, record);
+        if let Some(at) = ticket.wake_at() {
+            self.due(source).delete(batch, due_row(ticket, at));
+        }
+        if ticket.has_errand() {
+            self.errands(source).delete(batch, record);
+        }
+        if is_retrying(ticket) {
+            self.store.retrying().delete(batch, number);
+        }
+        if ticket.failure.is_some() {
+            self.store.open_failures().delete(batch, number);
+        }
+        self.tally(batch, ticket, -1);
+    }
+
+    fn tally(&self, batch: &mut Batch, ticket: &Ticket, sign: i64) {
+        let (retrying, failed) = (sign * i64::from(is_retrying(ticket)), sign * i64::from(ticket.failure.is_some()));
+        *self.count(batch) = *self.count(batch) + Counts { pending: 0, retrying, failed };
+        if let Some(assignee) = ticket.failure.as_ref().and_then(|failure| failure.assignee.as_ref()) {
+            batch.counts.entry(self.store.workloads().key(assignee.to_lowercase())).or_default().failed += sign;
+        }
+    }
+}
+
+fn is_retrying(ticket: &Ticket) -> bool {
+    ticket.due.is_some() || ticket.has_errand()
+}
+
+fn due_row(ticket: &Ticket, at: Millis) -> Vec<u8> {
+    [&at.0.to_be_bytes(), ticket.record.as_bytes()].concat()
+}
