@@ -18,7 +18,7 @@ pub async fn call<O: Operation>(
         true => Err(Unreached),
         false => Ok(Err(OpError::NotDone("`tandem run` stopped before it answered; check what was done".into()))),
     };
-    let url = Url::parse(&format!("http://{}/api/{}", contact.address, O::NAME)).map_err(|_| Unreached)?;
+    let url = Url::parse(&format!("http://{}/commands/{}", contact.address, O::NAME)).map_err(|_| Unreached)?;
     let client = Connections::default().client(&url).map_err(|_| Unreached)?;
     let mut response = match client.post(url).bearer_auth(&contact.token).json(operation).send().await {
         Ok(response) if response.status() == StatusCode::UNAUTHORIZED => return Err(Unreached),

@@ -1,7 +1,13 @@
-//! How a command reaches a running process: each operation is a POST under `/api/`, with the state folder's token.
+//! HTTP faces on the operations: the public API, the console, and the route that commands take.
 
+mod access;
+mod api;
 mod client;
+mod commands;
+mod console;
+mod export;
 mod server;
+mod trend;
 
 use serde::{Deserialize, Serialize};
 

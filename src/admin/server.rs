@@ -1,23 +1,22 @@
-use std::convert::Infallible;
+//! The one listener of a running process.
+
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use axum::body::Body;
-use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::Json;
+use axum::extract::DefaultBodyLimit;
+use axum::http::header;
+use axum::middleware::map_response;
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use axum::{Json, Router};
-use subtle::ConstantTimeEq;
+use axum::routing::get;
 use tokio::net::TcpListener;
-use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
-use super::Line;
-use crate::ops::*;
-use crate::store::Contact;
+use super::trend::Trends;
+use super::{api, commands, console};
+use crate::ops::Tenants;
+use crate::store::{Contact, Folder, new_token};
 
 const LARGEST_REQUEST: usize = 8 << 20;
 
@@ -26,14 +25,10 @@ pub struct Server {
     pub contact: Contact,
 }
 
-trait Operations {
-    fn operation<O: Operation>(self) -> Self;
-}
-
-impl Operations for Router<Arc<Tenants>> {
-    fn operation<O: Operation>(self) -> Self {
-        self.route(&format!("/api/{}", O::NAME), post(perform::<O>))
-    }
+pub struct Shared {
+    pub tenants: Arc<Tenants>,
+    pub folder: Folder,
+    pub trends: Trends,
 }
 
 impl Server {
@@ -45,53 +40,34 @@ impl Server {
             IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
             _ => {}
         }
-        let mut token = [0; 32];
-        getrandom::fill(&mut token).map_err(io::Error::other)?;
-        Ok(Self { listener, contact: Contact { address, token: hex::encode(token) } })
+        Ok(Self { listener, contact: Contact { address, token: new_token()? } })
     }
 
-    pub async fn serve(self, tenants: Arc<Tenants>, stop: CancellationToken) -> io::Result<()> {
-        let router = Router::new()
-            .operation::<Status>()
-            .operation::<ListFailures>()
-            .operation::<ShowFailure>()
-            .operation::<ListCauses>()
-            .operation::<Amend>()
-            .operation::<Replay>()
-            .operation::<ListConflicts>()
-            .operation::<Verify>()
-            .operation::<DryRun>()
-            .operation::<Explain>()
-            .operation::<Rebind>()
-            .operation::<Forget>()
+    pub async fn serve(self, tenants: Arc<Tenants>, folder: Folder, stop: CancellationToken) -> io::Result<()> {
+        let (shared, (api, document)) =
+            (Arc::new(Shared { tenants, folder, trends: Trends::default() }), api::routes());
+        let router = api
+            .route("/openapi.json", get(Json(document)))
+            .merge(console::routes())
+            .merge(commands::routes(&self.contact.token))
             .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
-            .layer(from_fn_with_state(Arc::from(format!("Bearer {}", self.contact.token)), require_token))
-            .with_state(tenants);
-        axum::serve(self.listener, router).with_graceful_shutdown(stop.cancelled_owned()).await
+            .layer(map_response(with_guards))
+            .with_state(shared.clone());
+        let serving = axum::serve(self.listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+        let upkeep =
+            async { tokio::join!(shared.tenants.prepare_listings(), shared.trends.keep_sampling(&shared.tenants)) };
+        tokio::join!(serving.into_future(), stop.run_until_cancelled(upkeep)).0
     }
 }
 
-async fn require_token(State(expected): State<Arc<str>>, request: Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).map_or(&b""[..], |value| value.as_bytes());
-    if given.ct_eq(expected.as_bytes()).into() {
-        next.run(request).await
-    } else {
-        StatusCode::UNAUTHORIZED.into_response()
-    }
-}
-
-/// A change is seen through even if its caller goes away.
-async fn perform<O: Operation>(State(tenants): State<Arc<Tenants>>, Json(operation): Json<O>) -> Response {
-    let (lines, mut receiver) = mpsc::unbounded_channel::<Line<O::Output>>();
-    tokio::spawn(async move {
-        let reporter = lines.clone();
-        let progress = move |count| drop(reporter.send(Line::Progress(count)));
-        tokio::select! {
-            outcome = operation.run(&tenants, &progress) => drop(lines.send(outcome.map_or_else(Line::Failed, Line::Done))),
-            () = lines.closed(), if O::READS_ONLY => {}
-        }
-    });
-    let encode = |line| Ok::<_, Infallible>(serde_json::to_string(&line).unwrap_or_default() + "\n");
-    let lines = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context).map(|line| line.map(encode)));
-    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+async fn with_guards(response: Response) -> impl IntoResponse {
+    let policy = "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+                  require-trusted-types-for 'script'";
+    let guards = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "no-referrer"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    (guards, response)
 }

@@ -51,7 +51,7 @@ pub enum Command {
         /// Stop when nothing is due, with exit code 1 if anything is waiting or parked
         #[arg(long)]
         once: bool,
-        /// Where the other commands reach this process; port 0 picks a free one
+        /// Where to serve the console, the API and the other commands; port 0 picks a free one
         #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:0")]
         listen: SocketAddr,
     },
@@ -94,6 +94,34 @@ pub enum Command {
     },
     /// Erase one person's values from the state; neither system is touched
     Forget(RecordArgs),
+    /// Issue and withdraw tokens for the console and the HTTP API
+    #[command(subcommand)]
+    Users(Users),
+}
+
+#[derive(Subcommand)]
+pub enum Users {
+    /// Add a user and print their token, which cannot be shown again
+    Add {
+        /// As history will show it
+        name: String,
+        /// An admin acts; a viewer reads failures and history
+        #[arg(long, ignore_case = true, default_value = "viewer")]
+        role: RoleArg,
+        /// Only these tenants; without it, all of them
+        #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+        tenants: Vec<String>,
+    },
+    /// List the users, with their roles and tenants
+    List,
+    /// Remove a user; their token stops working at once
+    Remove { name: String },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RoleArg {
+    Admin,
+    Viewer,
 }
 
 #[derive(Subcommand)]
@@ -106,11 +134,16 @@ pub enum Failures {
         /// Only the oldest this many
         #[arg(long, value_name = "N")]
         limit: Option<usize>,
+        /// Start after this failure, for the next page
+        #[arg(long, value_name = "ID")]
+        after: Option<String>,
         #[command(flatten)]
         filter: FilterArgs,
     },
     /// Count the open failures by cause, and say what to do about each
     Causes(FilterArgs),
+    /// List the faults that belong to no record, such as a failed poll, login or webhook
+    Faults,
     /// Show one failure, open or closed, with its history
     Show {
         /// As `failures list` gives it, such as acme-17

@@ -8,10 +8,11 @@ use crate::record::Side;
 pub async fn dispatch(common: &Common, command: Failures) -> anyhow::Result<bool> {
     let (tenant, user) = (common.tenant.clone(), login_name());
     let (which, change) = match command {
-        Failures::List { retrying, limit, filter } => {
-            return perform(common, ListFailures { tenant, retrying, limit, filter: filter.into() }).await;
+        Failures::List { retrying, limit, after, filter } => {
+            return perform(common, ListFailures { tenant, retrying, limit, after, filter: filter.into() }).await;
         }
         Failures::Causes(filter) => return perform(common, ListCauses { tenant, filter: filter.into() }).await,
+        Failures::Faults => return perform(common, ListFaults { tenant }).await,
         Failures::Show { id } => return perform(common, ShowFailure { tenant, id }).await,
         Failures::Assign { which, to, nobody } => (which, Change::Assign(to.or((!nobody).then(|| user.clone())))),
         Failures::Move { which, to } => (which, Change::Move(to)),
@@ -29,7 +30,7 @@ pub fn replay(tenant: Option<String>, args: ReplayArgs) -> Replay {
 }
 
 fn selection(tenant: Option<String>, which: Which) -> Selection {
-    Selection { tenant, ids: which.ids, filter: which.filter.into() }
+    Selection { tenant, ids: which.ids, all: which.all, filter: which.filter.into() }
 }
 
 impl From<FilterArgs> for Filter {

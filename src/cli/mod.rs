@@ -7,6 +7,7 @@ mod gateway;
 mod logs;
 mod render;
 mod run;
+mod users;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -45,6 +46,7 @@ async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<bool> {
         Command::Run { once, listen } => run::run(&common, once, listen).await,
         Command::Status => perform(&common, Status { tenant }).await,
         Command::Failures(command) => failures::dispatch(&common, command).await,
+        Command::Users(command) => users::dispatch(&common, command),
         Command::Replay(args) => perform(&common, failures::replay(tenant, args)).await,
         Command::Conflicts(Conflicts::List) => perform(&common, ListConflicts { tenant }).await,
         Command::Verify { repair, sync } => perform(&common, Verify { tenant, sync, repair }).await,

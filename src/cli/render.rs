@@ -22,7 +22,7 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect()
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let cell = |text: String| match text.char_indices().nth(LONGEST_CELL) {
         Some((end, _)) => printable(&text[..end]) + "…",
         None => printable(&text),
@@ -130,6 +130,7 @@ impl Report for ShowFailure {
         let facts = [
             ("failure", format!("{} ({})", it.id, detail.state)),
             ("record", format!("{} in {}, going {}", it.record, it.sync, it.direction)),
+            ("target", [detail.object.clone(), word(&detail.operation)].join(" ").trim().into()),
             ("code", it.http_status.map_or(it.code.clone(), |status| format!("{} (HTTP {status})", it.code))),
             ("message", it.message.clone()),
             ("queue", word(&it.queue)),
@@ -156,7 +157,9 @@ impl Report for ShowFailure {
             code::AMBIGUOUS_MATCH => " --link RECORD|--create",
             _ => "",
         };
-        if detail.state == "open" {
+        if let Some(why) = &detail.not_replayable {
+            text += &format!("\nIt cannot be replayed: {why}.");
+        } else if detail.state == "open" {
             let when = if code::is_decision(&it.code) { "To decide" } else { "Once the cause is fixed" };
             text += &format!("\n{}\n{when}: tandem replay {}{answer}", detail.advice, it.id);
         }
@@ -167,15 +170,30 @@ impl Report for ShowFailure {
 impl Report for ListCauses {
     fn render(&self, causes: &Vec<CauseView>) -> String {
         let cause = |it: &CauseView| {
-            let CauseView { tenant, sync, direction, code, example, message, advice, .. } = it;
+            let CauseView { tenant, sync, direction, queue, code, example, message, advice, .. } = it;
             let (count, code, message) = (counted(it.count, "failure"), printable(code), printable(message));
-            format!("{code}: {count} in {tenant}, {sync}, going {direction}\n  {example}: {message}\n  {advice}\n\n")
+            format!(
+                "{code}: {count} in {tenant}, {sync}, going {direction}, in the queue {queue}\n  {example}: {message}\n  {advice}\n\n"
+            )
         };
         if causes.is_empty() { "No open failures.".into() } else { causes.iter().map(cause).collect() }
     }
 
     fn is_clean(&self, causes: &Vec<CauseView>) -> bool {
         causes.is_empty()
+    }
+}
+
+impl Report for ListFaults {
+    fn render(&self, faults: &Vec<FaultView>) -> String {
+        let row = |it: &FaultView| {
+            [time(it.last), it.tenant.clone(), it.about.clone(), word(it.count), it.code.clone(), it.message.clone()]
+        };
+        if faults.is_empty() {
+            return "No faults are logged.".into();
+        }
+        table(["last", "tenant", "about", "count", "code", "message"], faults.iter().map(row))
+            + "\nThese belong to no record, so there is nothing to replay."
     }
 }
 

@@ -24,6 +24,7 @@ const SMALLEST_LOAD: u64 = 200;
 /// The engines and the server.
 pub struct Service {
     pub tenants: Arc<Tenants>,
+    pub address: SocketAddr,
     stop: CancellationToken,
     engines: JoinSet<()>,
     server: JoinSet<std::io::Result<()>>,
@@ -32,15 +33,17 @@ pub struct Service {
 
 impl Service {
     pub async fn start(profiles: Vec<Profile>, folder: Folder, listen: SocketAddr) -> anyhow::Result<Self> {
-        let hold = move || folder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
+        let holder = folder.clone();
+        let hold = move || holder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
         let held = tokio::task::spawn_blocking(hold).await??;
         let tenants = Arc::new(Tenants::stopped(profiles, |tenant| held.store(tenant)).connect()?);
         let server = Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         held.announce(&server.contact)?;
         tracing::info!(tenants = tenants.engines().count(), listening = %server.contact.address, "started");
+        let address = server.contact.address;
         let stop = CancellationToken::new();
-        let server = JoinSet::from_iter([server.serve(tenants.clone(), stop.clone())]);
-        Ok(Self { engines: tenants.start(&stop), server, tenants, stop, _held: held })
+        let server = JoinSet::from_iter([server.serve(tenants.clone(), folder, stop.clone())]);
+        Ok(Self { engines: tenants.start(&stop), server, tenants, address, stop, _held: held })
     }
 
     pub async fn status(&self) -> Result<StatusReport, OpError> {

@@ -19,6 +19,7 @@ mod linking;
 mod matching;
 mod named;
 mod once;
+mod orders;
 mod poller;
 mod pulse;
 mod reads;
@@ -48,7 +49,8 @@ pub use survey::{Observer, Purpose, inspect, survey};
 
 use crate::profile::Profile;
 use crate::record::{Clock, Side};
-use crate::store::Store;
+use crate::retry::Fault;
+use crate::store::{Batch, Store, SystemFault};
 use crate::systems::System;
 use pulse::Pulse;
 
@@ -99,6 +101,16 @@ impl Engine {
     /// Whether it can do nothing until something is put right.
     fn is_stuck(&self, sync: usize) -> bool {
         self.paused_remote(sync).is_some() || self.syncs[sync].is_broken()
+    }
+
+    /// Counts a fault that belongs to no record. One that cannot be stored is still in `status` or the log.
+    async fn log_fault(&self, about: String, fault: &Fault) {
+        let (fault, last, mut batch) = (fault.clone(), self.clock.now(), Batch::default());
+        self.store.system_faults().update(&mut batch, format!("{about}\0{}", fault.code), move |old| {
+            let (first, count) = old.map_or((last, 1), |old| (old.first, old.count + 1));
+            Some(SystemFault { about: about.clone(), fault: fault.clone(), count, first, last })
+        });
+        let _ = self.store.commit_lazily(batch).await;
     }
 
     pub fn changes_handled(&self) -> u64 {

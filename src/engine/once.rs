@@ -48,6 +48,9 @@ impl Engine {
 
     /// A reconcile that was due by `started` is waited for, or runs from a schedule would never see one through.
     async fn is_idle(&self, started: Millis) -> Result<bool, StoreError> {
+        if self.store.orders().first().await?.is_some() {
+            return Ok(false);
+        }
         for (index, sync) in self.profile.syncs.iter().enumerate().filter(|(index, _)| !self.is_stuck(*index)) {
             let state = self.store.sync(&sync.name);
             let every = sync.reconcile.filter(|_| self.syncs[index].reconcile_fault.lock().is_none());

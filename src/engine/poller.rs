@@ -129,6 +129,8 @@ impl<'a> Reader<'a> {
             *fault.lock() = None;
             return Ok(true);
         };
+        let about = format!("polling {} for {}", context.remote(side).profile.name, context.state.name);
+        context.engine.log_fault(about, &failure).await;
         if !context.blames_schema(side, &failure).await
             && !context.engine.blames_system(context.index, side, &failure).await
         {

@@ -33,6 +33,7 @@ pub async fn keep_reconciling(context: &Context) -> Result<(), StoreError> {
             Err(Trouble::Store(error)) => return Err(error),
             Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)) => {
                 tracing::warn!(code = fault.code, "reconcile could not finish, and will run again");
+                engine.log_fault(format!("reconciling {}", context.state.name), &fault).await;
                 *context.signals().reconcile_fault.lock() = Some(format!("reconcile failed: {fault}"));
                 tokio::time::sleep(every.min(LONGEST_WAIT_AFTER_FAILURE)).await;
             }

@@ -23,6 +23,7 @@ pub async fn enforce(engine: &Engine) {
 async fn prune(engine: &Engine) -> Result<(), StoreError> {
     let store = &engine.store;
     prune_table(engine, || store.closed_failures(), |ticket| ticket.failure.as_ref()?.closed_at).await?;
+    prune_table(engine, || store.system_faults(), |row| Some(row.last)).await?;
     for sync in &engine.profile.syncs {
         prune_table(engine, || store.sync(&sync.name).conflicts(), |row| Some(row.conflict.at)).await?;
     }

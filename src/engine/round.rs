@@ -211,7 +211,7 @@ impl<'a> Sender<'a> {
                         self.landed(write, outgoing, written);
                         continue;
                     }
-                    Err(fault) => fault,
+                    Err(fault) => Fault { operation: Some(write.operation), ..fault },
                 };
                 let case = outgoing.case;
                 self.failed(outgoing, &fault);

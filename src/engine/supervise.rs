@@ -11,7 +11,7 @@ use tracing::Instrument;
 use super::errands::Errands;
 use super::health::patience;
 use super::lane::Lane;
-use super::{Context, Engine, Pass, Trouble, poller, reconcile, retention, round, waiters};
+use super::{Context, Engine, Pass, Trouble, orders, poller, reconcile, retention, round, waiters};
 use crate::record::Side;
 use crate::store::StoreError;
 
@@ -60,8 +60,10 @@ impl Engine {
             );
         }
         let probes = futures_util::future::join_all(self.remotes.iter().map(|remote| remote.watch_over()));
-        stop.run_until_cancelled(async { futures_util::join!(probes, waiters::watch(self), retention::enforce(self)) })
-            .await;
+        stop.run_until_cancelled(async {
+            futures_util::join!(probes, waiters::watch(self), orders::carry_out(self), retention::enforce(self))
+        })
+        .await;
         let _ = timeout(DRAIN, async { while syncs.join_next().await.is_some() {} }).await;
         syncs.shutdown().await;
         self.store.settled().await;
@@ -74,7 +76,11 @@ impl Engine {
             let began = Instant::now();
             let mut task = JoinSet::new();
             task.spawn(self.clone().run_sync(index, stop.clone()).in_current_span());
-            let problem = match task.join_next().await {
+            let ended = task.join_next().await;
+            if let Some(Ok(Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)))) = &ended {
+                self.log_fault(format!("starting {}", self.profile.syncs[index].name), fault).await;
+            }
+            let problem = match ended {
                 None | Some(Ok(Ok(()))) => continue,
                 Some(Ok(Err(Trouble::Read(side, fault)))) => {
                     if stop.run_until_cancelled(self.blames_system(index, side, &fault)).await != Some(false) {

@@ -2,25 +2,29 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::selection::change_each;
 use super::{OpError, Operation, Progress, Selection, Tenant, Tenants};
 use crate::profile::{SyncProfile, check_name, nearest};
 use crate::record::{Millis, Side};
 use crate::retry::{Edit, Ticket, code};
+use crate::store::Listing;
 
 const LONGEST_COMMENT: usize = 4000;
 const LONGEST_ASSIGNEE: usize = 255;
 /// Salesforce's longest text.
 const LONGEST_VALUE: usize = 131_072;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Amend {
     pub selection: Selection,
     pub change: Change,
+    /// The API sets it, from the token.
+    #[serde(default)]
+    #[schema(read_only)]
     pub user: String,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
     /// To nobody, if none.
@@ -32,7 +36,7 @@ pub enum Change {
     Complete,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Amended {
     pub changed: usize,
     /// Left alone, because their values may be on the way.
@@ -58,11 +62,11 @@ impl Change {
 }
 
 impl Amend {
-    fn edits(&self, tenant: &Tenant, ticket: &Ticket) -> Result<Vec<Edit>, OpError> {
+    fn edits(&self, tenant: &Tenant, sync: &str, source: Side) -> Result<Vec<Edit>, OpError> {
         let Change::Edit(values) = &self.change else { return Ok(Vec::new()) };
-        let sync = tenant.sync_of(ticket)?;
+        let sync = tenant.sync_named(sync)?;
         let edit = |(name, value): &(String, String)| {
-            Ok(Edit { field: target_name(sync, ticket.source, name)?, value: value.clone() })
+            Ok(Edit { field: target_name(sync, source, name)?, value: value.clone() })
         };
         values.iter().map(edit).collect()
     }
@@ -130,29 +134,30 @@ impl Operation for Amend {
         let (mut report, selection) = (Amended::default(), &self.selection);
         let is_blanket =
             matches!(self.change, Change::Complete) && selection.ids.is_empty() && selection.filter.code.is_none();
-        let accept = |tenant: &Tenant, ticket: &Ticket| {
-            if ticket.failure.is_none() {
+        let accept = |tenant: &Tenant, number: u64, it: &Listing| {
+            if it.queue.is_none() {
                 return Err(OpError::NotDone(format!(
-                    "{} is still retrying, and is no failure yet",
-                    ticket.id(tenant.name())
+                    "{}-{number} is still retrying, and is no failure yet",
+                    tenant.name()
                 )));
             }
-            let is_skipped = is_blanket && code::is_decision(&ticket.fault.code);
+            let is_skipped = is_blanket && code::is_decision(&it.code);
             report.decisions_skipped += usize::from(is_skipped);
-            self.edits(tenant, ticket).map(|_| !is_skipped)
+            self.edits(tenant, &it.sync, it.source).map(|_| !is_skipped)
         };
-        let picks = selection.pick(tenants, accept).await?;
-        change_each(&picks, |tenant, _, ticket| {
-            if ticket.replay.is_some() && matches!(self.change, Change::Complete | Change::Edit(_)) {
-                report.replay_pending += 1;
-                return false;
-            }
-            let edits = self.edits(tenant, ticket).unwrap_or_default();
-            self.apply(ticket, edits, tenant.clock.now());
-            report.changed += 1;
-            true
-        })
-        .await?;
+        for (tenant, picks) in selection.pick(tenants, accept).await? {
+            let change = |_: &_, ticket: &mut Ticket| {
+                if ticket.replay.is_some() && matches!(self.change, Change::Complete | Change::Edit(_)) {
+                    report.replay_pending += 1;
+                    return false;
+                }
+                let edits = self.edits(tenant, &ticket.sync, ticket.source).unwrap_or_default();
+                self.apply(ticket, edits, tenant.clock.now());
+                report.changed += 1;
+                true
+            };
+            tenant.change_each(&picks, change).await?;
+        }
         Ok(report)
     }
 }

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Filter, OpError, Operation, Progress, Tenants};
+use super::{FailureView, Filter, OpError, Operation, Progress, Tenants};
 use crate::retry::code;
+use crate::store::Listing;
 
 #[derive(Serialize, Deserialize)]
 pub struct ListCauses {
@@ -14,11 +15,12 @@ pub struct ListCauses {
     pub filter: Filter,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct CauseView {
     pub tenant: String,
     pub sync: String,
     pub direction: String,
+    pub queue: String,
     pub code: String,
     pub count: usize,
     /// The id, the time and the message of the oldest.
@@ -34,21 +36,24 @@ impl Operation for ListCauses {
     type Output = Vec<CauseView>;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<CauseView>, OpError> {
-        let mut causes = BTreeMap::new();
+        let (mut causes, fits) = (Vec::new(), self.filter.test());
         for tenant in tenants.named(self.tenant.as_deref())? {
-            let mut pages = tenant.ticket_pages(tenant.store.open_failures());
-            while let Some(tickets) = pages.next().await? {
-                for it in tickets.iter().filter(|it| self.filter.fits(it)).map(|ticket| tenant.view(ticket)) {
-                    let key = [&it.tenant, &it.sync, &it.direction, &it.code].map(String::clone);
-                    let (advice, example) = (advice(&it.code).into(), it.id);
-                    let (tenant, sync, direction, code, since, message) =
-                        (it.tenant, it.sync, it.direction, it.code, it.since, it.message);
-                    let first = CauseView { tenant, sync, direction, code, count: 0, example, since, message, advice };
-                    causes.entry(key).or_insert(first).count += 1;
+            let group = |open: &BTreeMap<u64, Listing>| {
+                let mut groups = BTreeMap::new();
+                for (number, it) in open.iter().filter(|(_, it)| fits(it)) {
+                    groups.entry((&it.code, &it.queue, &it.sync, it.source as u8)).or_insert((*number, 0)).1 += 1;
                 }
+                groups.into_values().unzip()
+            };
+            let (oldest, counts): (Vec<u64>, Vec<usize>) = tenant.store.listings(group).await?;
+            for (ticket, count) in tenant.open_tickets(&oldest).await?.into_iter().zip(counts) {
+                let Some(ticket) = ticket else { continue };
+                let FailureView { id: example, tenant, sync, direction, queue, code, since, message, .. } =
+                    tenant.view(&ticket);
+                let (advice, queue) = (advice(&code).into(), queue.unwrap_or_default());
+                causes.push(CauseView { tenant, sync, direction, queue, code, count, example, since, message, advice });
             }
         }
-        let mut causes: Vec<CauseView> = causes.into_values().collect();
         causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
         Ok(causes)
     }

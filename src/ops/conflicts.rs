@@ -10,16 +10,19 @@ pub struct ListConflicts {
     pub tenant: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct ConflictView {
     pub tenant: String,
     pub sync: String,
     /// The left record.
+    #[schema(value_type = String)]
     pub record: Id,
+    #[schema(value_type = String)]
     pub counterpart: Id,
     pub field: String,
     pub kept: serde_json::Value,
     pub lost: serde_json::Value,
+    #[schema(value_type = String)]
     pub winner: Side,
     pub at: Timestamp,
 }

@@ -8,17 +8,20 @@ use crate::engine::{Context, Trouble, inspect};
 use crate::plan::{Field, Link, Mapping, Pair, Plan, Situation, Work};
 use crate::record::{Id, Presence, Print, Record, Side, Sides};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::IntoParams)]
+#[into_params(parameter_in = Query)]
 pub struct Explain {
     pub tenant: Option<String>,
     pub sync: String,
     pub id: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Explanation {
     pub tenant: String,
     pub sync: String,
+    #[schema(value_type = std::collections::HashMap<String, Option<String>>)]
+    pub systems: Sides<String>,
     /// One for each link, or one for the record alone.
     pub pairs: Vec<PairView>,
     /// What its transaction would do now.
@@ -30,18 +33,23 @@ pub struct Explanation {
     pub unreadable: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct PairView {
     pub linked: bool,
+    #[schema(value_type = std::collections::HashMap<String, Option<String>>)]
     pub ids: Sides<Option<Id>>,
     /// What has become of each record.
+    #[schema(value_type = std::collections::HashMap<String, Option<String>>)]
     pub states: Sides<Option<String>>,
     pub fields: Vec<FieldView>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct FieldView {
     pub field: String,
+    /// Empty on the side of a constant or a template.
+    #[schema(value_type = std::collections::HashMap<String, Option<String>>)]
+    pub names: Sides<String>,
     pub left: serde_json::Value,
     pub right: serde_json::Value,
     pub note: String,
@@ -56,7 +64,13 @@ impl Operation for Explain {
         let (tenant, index) = tenants.one_sync(self.tenant.as_deref(), &self.sync)?;
         let (ids, links) = tenant.records_named(index, &self.id).await?;
         let name = &tenant.profile.syncs[index].name;
-        let mut told = Explanation { tenant: tenant.name().into(), sync: name.clone(), ..Explanation::default() };
+        let system = |side: Side| tenant.profile.systems[tenant.profile.syncs[index].sides[side].system].name.clone();
+        let mut told = Explanation {
+            tenant: tenant.name().into(),
+            sync: name.clone(),
+            systems: Sides::from_fn(system),
+            ..Explanation::default()
+        };
         for side in Side::BOTH {
             let tickets = tenant.store.sync(name).tickets(side).get_many(&ids[side]).await?;
             told.failures.extend(
@@ -144,7 +158,13 @@ fn view(mapping: &Mapping, situation: &Situation, pair: Option<&Pair>, plan: &Pl
         let value = |side: Side| records[side].and_then(|it| field.value(side, it).ok()).unwrap_or_default().to_json();
         let differs = plan.differing.contains(&field.name);
         let note = pair.filter(|_| differs).map(|pair| note(field, &pair.link, records)).unwrap_or_default();
-        FieldView { field: field.name.clone(), left: value(Side::Left), right: value(Side::Right), note }
+        FieldView {
+            field: field.name.clone(),
+            names: Sides::from_fn(|side| field.columns[side].name.clone()),
+            left: value(Side::Left),
+            right: value(Side::Right),
+            note,
+        }
     };
     PairView {
         linked: pair.is_some_and(|pair| pair.stored),

@@ -9,16 +9,20 @@ use super::causes::advice;
 use super::{Filter, OpError, Operation, Progress, Tenant, Tenants};
 use crate::profile::SyncProfile;
 use crate::record::Id;
-use crate::retry::{EntryStatus, Ticket};
-use crate::store::{Pages, StoreError, Table, TicketKey};
+use crate::retry::{EntryStatus, Ticket, code};
+use crate::store::Listing;
 
-#[derive(Default, Serialize, Deserialize)]
+const PER_READ: usize = 1000;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ListFailures {
     pub tenant: Option<String>,
     pub retrying: bool,
     pub filter: Filter,
     /// The oldest this many.
     pub limit: Option<usize>,
+    /// The id that the previous page ended with.
+    pub after: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,12 +31,13 @@ pub struct ShowFailure {
     pub id: String,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct FailureView {
     pub id: String,
     pub tenant: String,
     pub sync: String,
     pub direction: String,
+    #[schema(value_type = String)]
     pub record: Id,
     pub code: String,
     pub message: String,
@@ -43,31 +48,44 @@ pub struct FailureView {
     pub since: Timestamp,
     pub next_attempt: Option<Timestamp>,
     /// For an ambiguous match: the records on the other side that it might be.
+    #[schema(value_type = Vec<String>)]
     pub candidates: Vec<Id>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct FailureDetail {
     #[serde(flatten)]
     pub failure: FailureView,
     /// `open` or `closed`, or `retrying` for a transaction that is no failure yet.
     pub state: String,
+    /// On the target's side.
+    pub object: String,
+    /// Of the write that was refused, if one was sent: `create`, `update`, `delete`, `restore` or `merge`.
+    #[schema(value_type = Option<String>)]
+    pub operation: Option<crate::record::Operation>,
+    /// Those that the target's refusal named.
+    pub fields: Vec<String>,
+    pub is_decision: bool,
+    pub replay_pending: bool,
+    /// Why it cannot be replayed.
+    pub not_replayable: Option<String>,
     pub advice: String,
     /// The values that a replay sends in place of the source's.
     pub edits: BTreeMap<String, String>,
     pub history: Vec<EntryView>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct EntryView {
     pub at: Timestamp,
     pub user: Option<String>,
+    #[schema(value_type = String)]
     pub status: EntryStatus,
     pub message: String,
     pub attempts: Vec<AttemptView>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct AttemptView {
     pub at: Timestamp,
     pub message: String,
@@ -80,17 +98,49 @@ impl Operation for ListFailures {
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<FailureView>, OpError> {
         let (mut views, limit) = (Vec::new(), self.limit.unwrap_or(usize::MAX));
-        for tenant in tenants.named(self.tenant.as_deref())? {
-            let index = if self.retrying { tenant.store.retrying() } else { tenant.store.open_failures() };
-            let mut pages = tenant.ticket_pages(index);
-            while views.len() < limit
-                && let Some(tickets) = pages.next().await?
-            {
-                views.extend(tickets.iter().filter(|it| self.filter.fits(it)).map(|it| tenant.view(it)));
+        let mut tenants = tenants.named(self.tenant.as_deref())?;
+        let mut first = 0;
+        if let Some(id) = &self.after {
+            let (place, number) = parse_id(&tenants, id).ok_or_else(|| unknown(id))?;
+            tenants.drain(..place);
+            first = number.saturating_add(1);
+        }
+        for tenant in tenants {
+            self.list(tenant, std::mem::take(&mut first), limit, &mut views).await?;
+        }
+        Ok(views)
+    }
+}
+
+impl ListFailures {
+    async fn list(
+        &self,
+        tenant: &Tenant,
+        mut first: u64,
+        limit: usize,
+        views: &mut Vec<FailureView>,
+    ) -> Result<(), OpError> {
+        let (store, fits) = (&tenant.store, self.filter.test());
+        while views.len() < limit {
+            let size = if self.retrying { PER_READ } else { PER_READ.min(limit - views.len()) };
+            let numbers: Vec<u64> = if self.retrying || self.filter == Filter::default() {
+                let index = if self.retrying { store.retrying() } else { store.open_failures() };
+                let rows = index.from(first.to_be_bytes(), size).await?;
+                rows.iter().filter_map(|(name, _)| name.first_chunk().copied().map(u64::from_be_bytes)).collect()
+            } else {
+                store
+                    .listings(|open| open.range(first..).filter(|it| fits(it.1)).map(|it| *it.0).take(size).collect())
+                    .await?
+            };
+            let tickets = tenant.open_tickets(&numbers).await?;
+            let fitting = tickets.iter().flatten().filter(|ticket| fits(&Listing::of(ticket)));
+            views.extend(fitting.take(limit - views.len()).map(|ticket| tenant.view(ticket)));
+            match numbers.last() {
+                Some(last) if numbers.len() == size => first = last + 1,
+                _ => break,
             }
         }
-        views.truncate(limit);
-        Ok(views)
+        Ok(())
     }
 }
 
@@ -103,7 +153,9 @@ impl Operation for ShowFailure {
         let (tenant, ticket) = tenants.ticket(self.tenant.as_deref(), &self.id).await?;
         let state =
             ticket.failure.as_ref().map_or("retrying", |it| if it.closed_at.is_some() { "closed" } else { "open" });
-        let failure = tenant.view(&ticket);
+        let (failure, sync) = (tenant.view(&ticket), tenant.sync_named(&ticket.sync));
+        let object = sync.as_ref().map(|sync| sync.sides[ticket.source.other()].object.clone()).unwrap_or_default();
+        let not_replayable = (state == "closed").then(|| "it is closed".into()).or(sync.err().map(|it| it.to_string()));
         let history = ticket.history.into_iter().map(|entry| {
             let attempts = entry.attempts.into_iter().map(|(at, message)| AttemptView { at: at.timestamp(), message });
             let (at, user, status, message) = (entry.at.timestamp(), entry.user, entry.status, entry.message);
@@ -111,26 +163,42 @@ impl Operation for ShowFailure {
         });
         let edits = ticket.edits.into_iter().map(|edit| (edit.field, edit.value)).collect();
         let advice = advice(&failure.code).into();
-        Ok(FailureDetail { failure, state: state.into(), advice, edits, history: history.collect() })
+        Ok(FailureDetail {
+            is_decision: code::is_decision(&failure.code),
+            replay_pending: ticket.replay.is_some(),
+            operation: ticket.fault.operation,
+            fields: ticket.fault.fields,
+            object,
+            not_replayable,
+            failure,
+            state: state.into(),
+            advice,
+            edits,
+            history: history.collect(),
+        })
     }
 }
 
+/// An id is a tenant's name and a number. The number alone will do where there is one tenant.
+fn parse_id(tenants: &[&Tenant], id: &str) -> Option<(usize, u64)> {
+    let (place, number) = match id.trim().rsplit_once('-') {
+        Some((name, number)) => (tenants.iter().position(|tenant| tenant.name().eq_ignore_ascii_case(name))?, number),
+        None => ((tenants.len() == 1).then_some(0)?, id.trim()),
+    };
+    Some((place, number.parse().ok()?))
+}
+
+fn unknown(id: &str) -> OpError {
+    OpError::NotFound(format!("no failure has the id `{id}`; `tandem failures list` shows the ids"))
+}
+
 impl Tenants {
-    /// An id is a tenant's name and a number. The number alone will do where there is one tenant.
     pub(super) async fn ticket(&self, tenant: Option<&str>, id: &str) -> Result<(&Tenant, Ticket), OpError> {
-        let (name, number) =
-            id.trim().rsplit_once('-').map_or((None, id.trim()), |(name, number)| (Some(name), number));
-        let mut tenants = self.named(tenant)?;
-        tenants.retain(|tenant| name.is_none_or(|name| tenant.name().eq_ignore_ascii_case(name)));
-        if let ([tenant], Ok(number)) = (&tenants[..], number.parse::<u64>()) {
-            let (store, number) = (&tenant.store, number.to_be_bytes());
-            let key = store.open_failures().get(number).await?.or(store.retrying().get(number).await?);
-            let open = tenant.tickets(key.as_slice()).await?.pop().flatten().filter(|ticket| !ticket.is_completed);
-            if let Some(ticket) = open.or(store.closed_failures().get(number).await?) {
-                return Ok((tenant, ticket));
-            }
-        }
-        Err(OpError::NotDone(format!("no failure has the id `{id}`; `tandem failures list` shows the ids")))
+        let tenants = self.named(tenant)?;
+        let (place, number) = parse_id(&tenants, id).ok_or_else(|| unknown(id))?;
+        let (tenant, open) = (tenants[place], tenants[place].open_tickets(&[number]).await?.pop().flatten());
+        let ticket = open.or(tenant.store.closed_failures().get(number.to_be_bytes()).await?);
+        Ok((tenant, ticket.ok_or_else(|| unknown(id))?))
     }
 }
 
@@ -155,41 +223,8 @@ impl Tenant {
         }
     }
 
-    pub(super) fn sync_of(&self, ticket: &Ticket) -> Result<&SyncProfile, OpError> {
-        self.profile.syncs.iter().find(|sync| sync.name == ticket.sync).ok_or_else(|| {
-            OpError::NotDone(format!(
-                "the sync of {}, `{}`, is not in the profile",
-                ticket.id(self.name()),
-                ticket.sync
-            ))
-        })
-    }
-
-    /// The tickets in `index`, oldest first.
-    pub(super) fn ticket_pages(&self, index: Table<TicketKey>) -> TicketPages<'_> {
-        TicketPages { tenant: self, keys: index.pages(b"", 1000) }
-    }
-
-    /// None for any that has ended.
-    pub(super) async fn tickets(&self, keys: &[TicketKey]) -> Result<Vec<Option<Ticket>>, StoreError> {
-        let mut tickets = Vec::new();
-        for run in keys.chunk_by(|a, b| (&a.sync, a.source) == (&b.sync, b.source)) {
-            let ids: Vec<&Id> = run.iter().map(|key| &key.record).collect();
-            tickets.extend(self.store.sync(&run[0].sync).tickets(run[0].source).get_many(&ids).await?);
-        }
-        Ok(tickets)
-    }
-}
-
-pub(super) struct TicketPages<'a> {
-    tenant: &'a Tenant,
-    keys: Pages<TicketKey>,
-}
-
-impl TicketPages<'_> {
-    pub async fn next(&mut self) -> Result<Option<Vec<Ticket>>, StoreError> {
-        let Some(rows) = self.keys.next().await? else { return Ok(None) };
-        let keys: Vec<TicketKey> = rows.into_iter().map(|(_, key)| key).collect();
-        Ok(Some(self.tenant.tickets(&keys).await?.into_iter().flatten().filter(|it| !it.is_completed).collect()))
+    pub(super) fn sync_named(&self, name: &str) -> Result<&SyncProfile, OpError> {
+        let sync = self.profile.syncs.iter().find(|sync| sync.name == name);
+        sync.ok_or_else(|| OpError::NotDone(format!("the sync `{name}` is no longer in the profile")))
     }
 }

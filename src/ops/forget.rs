@@ -78,14 +78,15 @@ async fn erase_history(state: &SyncState, ids: &Sides<Vec<Id>>, batch: &mut Batc
 /// What is still to be done stays to be done, but will be read afresh.
 async fn erase_work(state: &SyncState, side: Side, ids: &[Id], batch: &mut Batch) -> Result<usize, StoreError> {
     let mut erased = 0;
-    for mut ticket in state.tickets(side).get_many(ids).await?.into_iter().flatten() {
+    for old in state.tickets(side).get_many(ids).await?.into_iter().flatten() {
+        let mut ticket = old.clone();
         ticket.fault.message = ERASED.into();
         ticket.edits.clear();
         ticket.replay.iter_mut().for_each(|answer| answer.edits.clear());
         for entry in &mut ticket.history {
             (entry.message, entry.attempts) = (ERASED.into(), Vec::new());
         }
-        state.tickets(side).put(batch, &ticket.record, &ticket);
+        state.set_ticket(batch, Some(&old), Some(&ticket));
         erased += 1;
     }
     Ok(erased + state.drop_queued_values(side, |id| ids.contains(id)).await?)

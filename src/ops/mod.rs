@@ -5,6 +5,7 @@ mod causes;
 mod conflicts;
 mod explain;
 mod failures;
+mod faults;
 mod forget;
 mod plan;
 mod rebind;
@@ -26,6 +27,7 @@ pub use causes::{CauseView, ListCauses};
 pub use conflicts::{ConflictView, ListConflicts};
 pub use explain::{Explain, Explanation};
 pub use failures::{FailureDetail, FailureView, ListFailures, ShowFailure};
+pub use faults::{FaultView, ListFaults};
 pub use forget::Forget;
 pub use plan::{DryRun, Outlook};
 pub use rebind::Rebind;
@@ -62,6 +64,8 @@ pub enum OpError {
     Usage(String),
     #[error("{0}")]
     NotDone(String),
+    #[error("{0}")]
+    NotFound(String),
 }
 
 impl From<StoreError> for OpError {
@@ -83,7 +87,7 @@ impl From<ProfileError> for OpError {
 }
 
 pub struct Tenants {
-    all: Vec<Tenant>,
+    all: Vec<Arc<Tenant>>,
 }
 
 pub struct Tenant {
@@ -108,12 +112,12 @@ impl Tenants {
             engine: Mutex::default(),
             is_running: false,
         };
-        Self { all: profiles.into_iter().map(tenant).collect() }
+        Self { all: profiles.into_iter().map(tenant).map(Arc::new).collect() }
     }
 
     /// Every tenant's secrets are looked up now, before any of them starts.
     pub fn connect(mut self) -> Result<Self, ProfileError> {
-        for tenant in &mut self.all {
+        for tenant in self.all.iter_mut().filter_map(Arc::get_mut) {
             tenant.is_running = true;
             tenant.engine()?;
             tenant.profile.check_webhooks()?;
@@ -125,11 +129,38 @@ impl Tenants {
     pub fn around(engine: Arc<Engine>) -> Self {
         let (profile, store, clock) = (engine.profile.clone(), engine.store.clone(), engine.clock);
         let engine = Mutex::new(Some(engine));
-        Self { all: vec![Tenant { profile, store, clock, connections: Arc::default(), engine, is_running: true }] }
+        Self {
+            all: vec![Arc::new(Tenant {
+                profile,
+                store,
+                clock,
+                connections: Arc::default(),
+                engine,
+                is_running: true,
+            })],
+        }
+    }
+
+    /// Those with these names, or all. An operation that is given them can learn nothing of the others.
+    pub fn only(&self, names: Option<&[String]>) -> Self {
+        let is_named =
+            |tenant: &Tenant| names.is_none_or(|names| names.iter().any(|it| it.eq_ignore_ascii_case(tenant.name())));
+        Self { all: self.all.iter().filter(|tenant| is_named(tenant)).cloned().collect() }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(|tenant| tenant.name())
+    }
+
+    /// Spares the first filter its wait. A state that cannot be read is reported by that filter.
+    pub async fn prepare_listings(&self) {
+        for tenant in &self.all {
+            let _ = tenant.store.listings(|_| ()).await;
+        }
     }
 
     pub fn engines(&self) -> impl Iterator<Item = Arc<Engine>> {
-        self.all.iter().filter_map(Tenant::running_engine)
+        self.all.iter().filter_map(|tenant| tenant.running_engine())
     }
 
     /// The tasks end, drained, after `stop`.
@@ -145,11 +176,11 @@ impl Tenants {
 
     /// The one with this name, or all.
     fn named(&self, name: Option<&str>) -> Result<Vec<&Tenant>, OpError> {
-        let Some(name) = name else { return Ok(self.all.iter().collect()) };
+        let Some(name) = name else { return Ok(self.all.iter().map(Arc::as_ref).collect()) };
         match self.all.iter().find(|tenant| tenant.name().eq_ignore_ascii_case(name)) {
             Some(tenant) => Ok(vec![tenant]),
             None => {
-                let hint = nearest(name, self.all.iter().map(Tenant::name));
+                let hint = nearest(name, self.names());
                 Err(OpError::Usage(format!("no tenant is named `{name}`{hint}")))
             }
         }

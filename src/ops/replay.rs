@@ -2,21 +2,33 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::selection::change_each;
+use super::selection::Pick;
 use super::{OpError, Operation, Progress, Selection, Tenant, Tenants};
 use crate::record::{Id, Side};
 use crate::retry::{Answer, Ticket, code};
+use crate::store::{Batch, Listing, Order};
 
-#[derive(Serialize, Deserialize)]
+/// More than this are accepted as orders, which the engine then carries out.
+const MOST_AT_ONCE: usize = 2000;
+const PER_ORDER: usize = 600;
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Replay {
     pub selection: Selection,
+    #[schema(value_type = Option<String>)]
     pub keep: Option<Side>,
+    #[schema(value_type = Option<String>)]
     pub link: Option<Id>,
+    #[serde(default)]
     pub create: bool,
+    /// The API sets it, from the token.
+    #[serde(default)]
+    #[schema(read_only)]
     pub user: String,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Replayed {
     pub queued: usize,
     pub already_pending: usize,
@@ -32,7 +44,7 @@ impl Replay {
     }
 
     /// Every question must have its answer, and every answer its question.
-    fn check_answers(&self, codes: &[&str]) -> Result<(), &'static str> {
+    fn check_answers(&self, codes: &[&str], count: usize) -> Result<(), &'static str> {
         let by_code =
             |wanted: &str| self.selection.filter.code.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
         let asks = |wanted: &str| codes.contains(&wanted) || by_code(wanted);
@@ -43,12 +55,12 @@ impl Replay {
             (_, false) if self.link.is_some() || self.create => {
                 Err("--link and --create answer an AMBIGUOUS_MATCH, picked by its id or by --code")
             }
-            _ if self.link.is_some() && codes.len() > 1 => Err("--link answers one failure at a time"),
+            _ if self.link.is_some() && count > 1 => Err("--link answers one failure at a time"),
             _ => Ok(()),
         }
     }
 
-    fn answer(&self, approves: &str, tenant: &Tenant, ticket: &Ticket) -> Answer {
+    fn answer(&self, approves: &str, tenant: &Tenant) -> Answer {
         let matches = approves == code::AMBIGUOUS_MATCH;
         Answer {
             approves: approves.into(),
@@ -56,8 +68,23 @@ impl Replay {
             keep: self.keep.filter(|_| approves == code::CONFLICT),
             link: self.link.clone().filter(|_| matches),
             create: self.create && matches,
-            edits: ticket.edits.clone(),
+            edits: Vec::new(),
         }
+    }
+
+    async fn order(&self, tenant: &Tenant, mut picks: Vec<Pick>) -> Result<(), OpError> {
+        picks.sort_by(|a, b| a.code.cmp(&b.code));
+        let (mut batch, name) =
+            (Batch::default(), [tenant.clock.now().0.to_be_bytes(), fastrand::i64(..).to_be_bytes()].concat());
+        for (index, picks) in picks.chunk_by(|a, b| a.code == b.code).flat_map(|run| run.chunks(PER_ORDER)).enumerate()
+        {
+            let numbers = picks.iter().map(|pick| pick.number).collect();
+            let order = Order { numbers, answer: self.answer(&picks[0].code, tenant), user: self.user.clone() };
+            tenant.store.orders().put(&mut batch, [&name[..], &index.to_be_bytes()].concat(), &order);
+        }
+        tenant.store.commit(batch).await?;
+        tenant.store.order_placed().notify_one();
+        Ok(())
     }
 }
 
@@ -68,32 +95,45 @@ impl Operation for Replay {
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Replayed, OpError> {
         let (mut report, selection) = (Replayed::default(), &self.selection);
-        let accept = |tenant: &Tenant, ticket: &Ticket| match (tenant.sync_of(ticket), selection.ids.is_empty()) {
+        let mut asked = std::collections::BTreeSet::new();
+        let accept = |tenant: &Tenant, _, it: &Listing| match (tenant.sync_named(&it.sync), selection.ids.is_empty()) {
             (Err(gone), false) => Err(gone),
             (Err(_), true) => Ok(false),
-            (_, true) if selection.filter.code.is_none() && code::is_decision(&ticket.fault.code) => {
+            (_, true) if selection.filter.code.is_none() && code::is_decision(&it.code) => {
                 report.decisions_skipped += 1;
                 Ok(false)
             }
-            _ => Ok(true),
+            _ => {
+                asked.insert(it.code.clone());
+                report.already_pending += usize::from(it.is_replaying);
+                Ok(!it.is_replaying)
+            }
         };
         let picks = selection.pick(tenants, accept).await?;
-        let codes: Vec<&str> = picks.iter().map(|(_, pick)| pick.code.as_str()).collect();
-        self.check_answers(&codes).map_err(|why| OpError::Usage(why.into()))?;
-        change_each(&picks, |tenant, pick, ticket| {
+        let count = picks.iter().map(|(_, picks)| picks.len()).sum();
+        self.check_answers(&asked.iter().map(|code| &**code).collect::<Vec<_>>(), count)
+            .map_err(|why| OpError::Usage(why.into()))?;
+        for (tenant, picks) in picks {
             report.running = tenant.is_running;
-            // What is approved is what was picked, even if the failure has become another since.
-            let answer = self.answer(&pick.code, tenant, ticket);
-            if ticket.failure.is_none() {
-                ticket.due = Some(tenant.clock.now());
-            } else if !ticket.start_replay(answer, &self.user, tenant.clock.now()) {
-                report.already_pending += 1;
-                return false;
+            if selection.ids.is_empty() && picks.len() > MOST_AT_ONCE {
+                report.queued += picks.len();
+                self.order(tenant, picks).await?;
+                continue;
             }
-            report.queued += 1;
-            true
-        })
-        .await?;
+            let start = |pick: &Pick, ticket: &mut Ticket| {
+                // What is approved is what was picked, even if the failure has become another since.
+                let answer = self.answer(&pick.code, tenant);
+                if ticket.failure.is_none() {
+                    ticket.due = Some(tenant.clock.now());
+                } else if !ticket.start_replay(answer, &self.user, tenant.clock.now()) {
+                    report.already_pending += 1;
+                    return false;
+                }
+                report.queued += 1;
+                true
+            };
+            tenant.change_each(&picks, start).await?;
+        }
         Ok(report)
     }
 }

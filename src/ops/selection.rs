@@ -1,26 +1,29 @@
 //! Which failures an operation is about, and the changing of them in durable batches.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{OpError, Tenant, Tenants};
 use crate::retry::Ticket;
-use crate::store::{Batch, TicketKey};
+use crate::store::{Batch, Listing, TicketKey};
 
 const PER_COMMIT: usize = 500;
 
-/// These ids or, with none, every open failure that fits the filter.
-#[derive(Default, Serialize, Deserialize)]
+/// Either `ids`, or a `filter`, or `all`.
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
     pub tenant: Option<String>,
     pub ids: Vec<String>,
     pub filter: Filter,
+    pub all: bool,
 }
 
 /// A failure must fit every part that is given. Letter case is ignored.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
     pub code: Option<String>,
@@ -33,28 +36,29 @@ pub struct Filter {
 
 /// A ticket as it was when it was picked.
 pub(super) struct Pick {
-    pub key: TicketKey,
     pub number: u64,
-    pub code: String,
+    pub code: Arc<str>,
 }
 
+pub(super) type Picks<'a> = Vec<(&'a Tenant, Vec<Pick>)>;
+
 impl Filter {
-    pub(super) fn fits(&self, ticket: &Ticket) -> bool {
-        let is = |wanted: &Option<String>, held: Option<&String>| {
-            wanted
-                .as_ref()
-                .is_none_or(|wanted| held.is_some_and(|it| it.to_lowercase() == wanted.trim().to_lowercase()))
-        };
-        let (fault, failure) = (&ticket.fault, ticket.failure.as_ref());
-        let mentions = |words: &String| {
-            let words = words.trim().to_lowercase();
-            [ticket.record.as_str(), &fault.code, &fault.message].iter().any(|it| it.to_lowercase().contains(&words))
-        };
-        is(&self.code, Some(&fault.code))
-            && is(&self.sync, Some(&ticket.sync))
-            && is(&self.queue, failure.map(|it| &it.queue))
-            && is(&self.assignee, failure.and_then(|it| it.assignee.as_ref()))
-            && self.search.as_ref().is_none_or(mentions)
+    pub(super) fn test(&self) -> impl Fn(&Listing) -> bool {
+        let sought = self.search.as_ref().map(|words| words.trim().to_lowercase());
+        move |it| {
+            let is = |wanted: &Option<String>, held: Option<&str>| {
+                wanted.as_ref().is_none_or(|wanted| held.is_some_and(|held| held.eq_ignore_ascii_case(wanted.trim())))
+            };
+            let mentions = |words: &String| {
+                let mut parts = it.record.as_bytes().windows(words.len().max(1));
+                it.words.contains(words.as_str()) || parts.any(|part| part.eq_ignore_ascii_case(words.as_bytes()))
+            };
+            is(&self.code, Some(&it.code))
+                && is(&self.sync, Some(&it.sync))
+                && is(&self.queue, it.queue.as_deref())
+                && is(&self.assignee, it.assignee.as_deref())
+                && sought.as_ref().is_none_or(mentions)
+        }
     }
 }
 
@@ -63,57 +67,86 @@ impl Selection {
         Self { ids, ..Self::default() }
     }
 
+    pub fn all() -> Self {
+        Self { all: true, ..Self::default() }
+    }
+
     /// `accept` may leave a ticket out, or refuse the whole operation before anything has changed.
     pub(super) async fn pick<'a>(
         &self,
         tenants: &'a Tenants,
-        mut accept: impl FnMut(&Tenant, &Ticket) -> Result<bool, OpError>,
-    ) -> Result<Vec<(&'a Tenant, Pick)>, OpError> {
-        let (mut picks, mut seen) = (Vec::new(), HashSet::new());
-        let mut offer = |tenant: &'a Tenant, ticket: Ticket| {
-            if accept(tenant, &ticket)? {
-                let key = TicketKey { sync: ticket.sync, source: ticket.source, record: ticket.record };
-                picks.push((tenant, Pick { key, number: ticket.number, code: ticket.fault.code }));
-            }
-            Ok::<_, OpError>(())
-        };
+        mut accept: impl FnMut(&Tenant, u64, &Listing) -> Result<bool, OpError>,
+    ) -> Result<Picks<'a>, OpError> {
+        // An empty search, as from a script's unset variable, would fit everything.
+        let has_search = self.filter.search.as_ref().is_some_and(|words| !words.trim().is_empty());
+        let is_blanket = self.all || has_search || Filter { search: None, ..self.filter.clone() } != Filter::default();
+        if self.ids.is_empty() != is_blanket {
+            return Err(OpError::Usage("give either ids, or a filter, or `all`".into()));
+        }
+        let mut named = Vec::new();
         for id in &self.ids {
             let (tenant, ticket) = tenants.ticket(self.tenant.as_deref(), id).await?;
             if ticket.failure.as_ref().is_some_and(|failure| failure.closed_at.is_some()) {
                 return Err(OpError::NotDone(format!("{id} is closed already, so nothing was changed")));
-            } else if seen.insert((tenant.name(), ticket.number)) {
-                offer(tenant, ticket)?;
             }
+            named.push((tenant.name(), ticket.number, Listing::of(&ticket)));
         }
-        for tenant in tenants.named(self.tenant.as_deref())?.into_iter().filter(|_| self.ids.is_empty()) {
-            let mut pages = tenant.ticket_pages(tenant.store.open_failures());
-            while let Some(tickets) = pages.next().await? {
-                tickets.into_iter().filter(|it| self.filter.fits(it)).try_for_each(|it| offer(tenant, it))?;
+        let (mut all, fits) = (Vec::new(), self.filter.test());
+        for tenant in tenants.named(self.tenant.as_deref())? {
+            let (mut picks, mut seen) = (Vec::new(), HashSet::new());
+            let mut offer = |number: u64, it: &Listing| {
+                picks.extend(accept(tenant, number, it)?.then(|| Pick { number, code: it.code.clone() }));
+                Ok::<_, OpError>(())
+            };
+            for (_, number, it) in
+                named.iter().filter(|(name, number, _)| *name == tenant.name() && seen.insert(*number))
+            {
+                offer(*number, it)?;
             }
+            if is_blanket {
+                tenant
+                    .store
+                    .listings(|open| open.iter().filter(|it| fits(it.1)).try_for_each(|it| offer(*it.0, it.1)))
+                    .await??;
+            }
+            all.push((tenant, picks));
         }
-        Ok(picks)
+        Ok(all)
     }
 }
 
-/// Stores what `change` makes of each pick that is still open. It returns false to leave one as it is.
-pub(super) async fn change_each(
-    picks: &[(&Tenant, Pick)],
-    mut change: impl FnMut(&Tenant, &Pick, &mut Ticket) -> bool,
-) -> Result<(), OpError> {
-    for picks in
-        picks.chunk_by(|a, b| a.0.name() == b.0.name()).flat_map(|run| run.chunks(PER_COMMIT)).collect::<Vec<_>>()
-    {
-        let (tenant, mut batch) = (picks[0].0, Batch::default());
-        let _desk = tenant.store.desk().await;
-        let keys: Vec<TicketKey> = picks.iter().map(|(_, pick)| pick.key.clone()).collect();
-        for ((_, pick), old) in picks.iter().zip(tenant.tickets(&keys).await?) {
-            let Some(old) = old.filter(|old| old.number == pick.number && !old.is_completed) else { continue };
-            let mut new = old.clone();
-            if change(tenant, pick, &mut new) {
-                tenant.store.sync(&old.sync).set_ticket(&mut batch, Some(&old), Some(&new));
+impl Tenant {
+    /// Stores what `change` makes of each pick that is still open. It returns false to leave one as it is.
+    pub(super) async fn change_each(
+        &self,
+        picks: &[Pick],
+        mut change: impl FnMut(&Pick, &mut Ticket) -> bool,
+    ) -> Result<(), OpError> {
+        for picks in picks.chunks(PER_COMMIT) {
+            let (_desk, mut batch) = (self.store.desk().await, Batch::default());
+            let tickets = self.open_tickets(&picks.iter().map(|pick| pick.number).collect::<Vec<_>>()).await?;
+            for (pick, old) in picks.iter().zip(tickets) {
+                let Some(old) = old else { continue };
+                let mut new = old.clone();
+                if change(pick, &mut new) {
+                    self.store.sync(&old.sync).set_ticket(&mut batch, Some(&old), Some(&new));
+                }
             }
+            self.store.commit(batch).await?;
         }
-        tenant.store.commit(batch).await?;
+        Ok(())
     }
-    Ok(())
+
+    /// Failures and waiting transactions. None for any that has ended.
+    pub(super) async fn open_tickets(&self, numbers: &[u64]) -> Result<Vec<Option<Ticket>>, OpError> {
+        let names: Vec<_> = numbers.iter().map(|number| number.to_be_bytes()).collect();
+        let (failed, retrying) =
+            (self.store.open_failures().get_many(&names).await?, self.store.retrying().get_many(&names).await?);
+        let keys: Vec<Option<TicketKey>> = failed.into_iter().zip(retrying).map(|(a, b)| a.or(b)).collect();
+        let mut tickets = self.store.tickets(&keys.iter().flatten().cloned().collect::<Vec<_>>()).await?.into_iter();
+        let ticket = |(key, number): (&Option<_>, &u64)| {
+            key.as_ref().and_then(|_| tickets.next()?).filter(|it| it.number == *number && !it.is_completed)
+        };
+        Ok(keys.iter().zip(numbers).map(ticket).collect())
+    }
 }

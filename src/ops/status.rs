@@ -13,12 +13,12 @@ pub struct Status {
     pub tenant: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct StatusReport {
     pub tenants: Vec<TenantStatus>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct TenantStatus {
     pub name: String,
     pub running: bool,
@@ -26,7 +26,7 @@ pub struct TenantStatus {
     pub syncs: Vec<SyncStatus>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     #[default]
@@ -34,16 +34,24 @@ pub enum Health {
     Paused,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct SystemStatus {
     pub name: String,
     pub state: Health,
     pub reason: Option<String>,
     /// Since `run` started.
     pub calls: u64,
+    pub allowance: Option<Allowance>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+/// Of calls in a day, shared by everything that uses the system.
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Allowance {
+    pub used: u64,
+    pub limit: u64,
+}
+
+#[derive(Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct SyncStatus {
     pub name: String,
     pub state: Health,
@@ -108,7 +116,14 @@ async fn systems(tenant: &Tenant) -> Vec<SystemStatus> {
         let stored = identity.and_then(|identity| identity.objection()).map(|fault| fault.to_string());
         let reason = remote.and_then(|remote| remote.pause_reason()).or(stored);
         let calls = remote.map_or(0, |remote| remote.api.calls_made());
-        systems.push(SystemStatus { name: system.name.clone(), state: Health::given(&reason), reason, calls });
+        let allowance = remote.and_then(|remote| remote.api.allowance()).map(|(used, limit)| Allowance { used, limit });
+        systems.push(SystemStatus {
+            name: system.name.clone(),
+            state: Health::given(&reason),
+            reason,
+            calls,
+            allowance,
+        });
     }
     systems
 }

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::record::Operation;
+
 /// The codes that Tandem gives where a vendor gives none.
 pub mod code {
     pub const NOT_CONNECTED: &str = "NOT_CONNECTED";
@@ -85,8 +87,9 @@ pub struct Fault {
     #[serde(skip)]
     pub partly_applied: bool,
     /// The fields that a refused row was refused for, if the system says.
-    #[serde(skip)]
     pub fields: Vec<String>,
+    /// Of the write that met it.
+    pub operation: Option<Operation>,
 }
 
 impl Fault {
@@ -101,6 +104,7 @@ impl Fault {
             retry_after: None,
             partly_applied: false,
             fields: Vec::new(),
+            operation: None,
         }
     }
 

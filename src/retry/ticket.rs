@@ -227,7 +227,8 @@ impl Ticket {
         if self.replay.is_some() {
             return false;
         }
-        (self.replay, self.counted, self.due, self.handling) = (Some(answer), 0, Some(now), None);
+        (self.replay, self.counted, self.due, self.handling) =
+            (Some(Answer { edits: self.edits.clone(), ..answer }), 0, Some(now), None);
         self.note(Some(user.into()), EntryStatus::Pending, "replay requested".into(), now);
         true
     }

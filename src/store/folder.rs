@@ -43,7 +43,7 @@ pub struct Contact {
 }
 
 #[derive(Clone)]
-pub struct Folder(PathBuf);
+pub struct Folder(pub(super) PathBuf);
 
 /// The right to open the databases.
 pub struct Held {
@@ -103,7 +103,7 @@ impl Folder {
         held
     }
 
-    fn lock_file(&self, name: &str) -> Result<File, FolderError> {
+    pub(super) fn lock_file(&self, name: &str) -> Result<File, FolderError> {
         File::options().create(true).append(true).open(self.0.join(name)).map_err(|error| self.failed(error))
     }
 
@@ -117,7 +117,7 @@ impl Folder {
     }
 
     /// Whole or not at all, and readable by the owner only.
-    fn write(&self, name: &str, bytes: &[u8]) -> Result<(), FolderError> {
+    pub(super) fn write(&self, name: &str, bytes: &[u8]) -> Result<(), FolderError> {
         let write = || {
             let mut draft = tempfile::NamedTempFile::new_in(&self.0)?;
             draft.write_all(bytes)?;
@@ -128,7 +128,7 @@ impl Folder {
         write().map_err(|error| self.failed(error))
     }
 
-    fn failed(&self, error: io::Error) -> FolderError {
+    pub(super) fn failed(&self, error: io::Error) -> FolderError {
         FolderError::Io(self.0.clone(), error)
     }
 }

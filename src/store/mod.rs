@@ -2,11 +2,13 @@
 
 mod backend;
 mod folder;
+mod roster;
 mod rows;
 mod sled_backend;
 mod sync_state;
 mod table;
 mod tickets;
+mod users;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -16,12 +18,15 @@ use tokio::sync::{Notify, RwLock};
 
 pub use backend::{Backend, Key, Op, Scan, StoreError};
 pub use folder::{Contact, Folder, FolderError, Held};
+pub use roster::Listing;
 pub use rows::{
-    Checkpoint, ConflictRow, Counts, History, Identity, Intent, Layout, Priority, RotatedToken, TicketKey, Waiter,
+    Checkpoint, ConflictRow, Counts, History, Identity, Intent, Layout, Order, Priority, RotatedToken, SystemFault,
+    TicketKey, Waiter,
 };
 pub use sled_backend::SledBackend;
 pub use sync_state::{LONGEST_MERGE_CHAIN, SyncState, queued_at};
 pub use table::{Batch, Pages, Table};
+pub use users::{Role, User, new_token};
 
 use crate::record::Side;
 use crate::retry::Ticket;
@@ -34,6 +39,9 @@ struct Shared {
     doorbells: Mutex<HashMap<(String, Side), Arc<Doorbell>>>,
     committing: Arc<RwLock<()>>,
     desk: tokio::sync::Mutex<()>,
+    /// None until it is first needed.
+    roster: Mutex<Option<roster::Roster>>,
+    order_placed: Notify,
 }
 
 /// Tells one direction of one sync about work that has been committed for it.
@@ -53,6 +61,8 @@ impl Store {
             doorbells: Mutex::default(),
             committing: Arc::default(),
             desk: tokio::sync::Mutex::default(),
+            roster: Mutex::default(),
+            order_placed: Notify::new(),
         }))
     }
 
@@ -78,6 +88,20 @@ impl Store {
     /// The last ticket number that was given out.
     pub fn ticket_numbers(&self) -> Table<u64> {
         Table::packed(self, b"n".into())
+    }
+
+    /// Replays that are accepted and not yet on their tickets, oldest first.
+    pub fn orders(&self) -> Table<Order> {
+        Table::json(self, b"o".into())
+    }
+
+    pub fn order_placed(&self) -> &Notify {
+        &self.0.order_placed
+    }
+
+    /// By what failed, and the code.
+    pub fn system_faults(&self) -> Table<SystemFault> {
+        Table::json(self, b"l".into())
     }
 
     /// By queue: how many failures it has shared among its members.
@@ -119,7 +143,8 @@ impl Store {
         self.apply(batch, false).await
     }
 
-    async fn apply(&self, batch: Batch, durable: bool) -> Result<(), StoreError> {
+    async fn apply(&self, mut batch: Batch, durable: bool) -> Result<(), StoreError> {
+        let listings = std::mem::take(&mut batch.listings);
         let (ops, announcements) = batch.finish();
         if ops.is_empty() {
             return Ok(());
@@ -127,7 +152,13 @@ impl Store {
         let (store, guard) = (self.clone(), self.0.committing.clone().read_owned().await);
         // Its own task, so that a caller that is cancelled cannot leave queued work unannounced.
         let commit = tokio::spawn(async move {
-            store.0.backend.commit(ops, durable).await?;
+            // After an error, the batch may or may not be on disk.
+            store.0.backend.commit(ops, durable).await.inspect_err(|_| *store.0.roster.lock() = None)?;
+            if !listings.is_empty()
+                && let Some(roster) = &mut *store.0.roster.lock()
+            {
+                listings.into_iter().for_each(|(number, listing)| roster.set(number, listing));
+            }
             for (sync, side, row) in announcements {
                 let doorbell = store.doorbell(&sync, side);
                 match row {

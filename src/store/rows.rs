@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::plan::{Conflict, Parent, Sent};
 use crate::record::{Id, Millis, Side, Sides};
+use crate::retry::{Answer, Fault};
 
 /// How far one side has been read, by that system's clock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -81,6 +82,25 @@ pub struct TicketKey {
     pub sync: String,
     pub source: Side,
     pub record: Id,
+}
+
+/// Part of a large replay.
+#[derive(Serialize, Deserialize)]
+pub struct Order {
+    pub numbers: Vec<u64>,
+    pub answer: Answer,
+    pub user: String,
+}
+
+/// A fault that belongs to no record, with how often it has been met.
+#[derive(Serialize, Deserialize)]
+pub struct SystemFault {
+    pub about: String,
+    /// The latest.
+    pub fault: Fault,
+    pub count: u64,
+    pub first: Millis,
+    pub last: Millis,
 }
 
 /// A record that waits for others to be linked.

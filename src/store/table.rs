@@ -76,6 +76,12 @@ impl<V: Serialize + DeserializeOwned + 'static> Table<V> {
             .await
     }
 
+    /// At most `limit` rows, from this name on.
+    pub async fn from(&self, name: impl AsRef<[u8]>, limit: usize) -> Result<Vec<(Key, V)>, StoreError> {
+        let scan = Scan { prefix: self.prefix.clone(), from: self.key(name), limit };
+        Ok(self.scan(vec![scan]).await?.pop().unwrap_or_default())
+    }
+
     pub async fn first(&self) -> Result<Option<(Key, V)>, StoreError> {
         Ok(self.starting_with(&[b""], 1).await?.pop().and_then(|mut rows| rows.pop()))
     }
@@ -166,6 +172,8 @@ pub struct Batch {
     ops: Vec<Op>,
     pub(super) counts: BTreeMap<Key, Counts>,
     pub(super) announcements: Vec<Announcement>,
+    /// Changes to the open failures, by number.
+    pub(super) listings: Vec<(u64, Option<super::Listing>)>,
 }
 
 impl Batch {

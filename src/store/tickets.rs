@@ -1,8 +1,20 @@
 //! Stores a ticket together with every index and count that shows it.
 
-use super::{Batch, Counts, SyncState, TicketKey};
-use crate::record::Millis;
+use super::{Batch, Counts, Listing, Store, StoreError, SyncState, TicketKey};
+use crate::record::{Id, Millis};
 use crate::retry::Ticket;
+
+impl Store {
+    /// None for any that has ended.
+    pub async fn tickets(&self, keys: &[TicketKey]) -> Result<Vec<Option<Ticket>>, StoreError> {
+        let mut tickets = Vec::new();
+        for run in keys.chunk_by(|a, b| (&a.sync, a.source) == (&b.sync, b.source)) {
+            let ids: Vec<&Id> = run.iter().map(|key| &key.record).collect();
+            tickets.extend(self.sync(&run[0].sync).tickets(run[0].source).get_many(&ids).await?);
+        }
+        Ok(tickets)
+    }
+}
 
 impl SyncState {
     /// Either may be none, for a ticket that is new or finished. A completed one's failure joins the closed ones.
@@ -50,6 +62,7 @@ impl SyncState {
         }
         if ticket.failure.is_some() {
             self.store.open_failures().put(batch, number, &key);
+            batch.listings.push((ticket.number, Some(Listing::of(ticket))));
         }
         self.tally(batch, ticket, 1);
     }
@@ -68,6 +81,7 @@ impl SyncState {
         }
         if ticket.failure.is_some() {
             self.store.open_failures().delete(batch, number);
+            batch.listings.push((ticket.number, None));
         }
         self.tally(batch, ticket, -1);
     }

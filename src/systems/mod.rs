@@ -29,6 +29,11 @@ pub trait System: Send + Sync {
 
     fn calls_made(&self) -> u64;
 
+    /// Calls used and calls allowed in a day, if the system says.
+    fn allowance(&self) -> Option<(u64, u64)> {
+        None
+    }
+
     /// Checks the side against the live schema. `keys` spells the ids of the opposite system.
     async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault>;
 

@@ -2,6 +2,8 @@
 
 use serde_json::{Value as Json, json};
 
+use tandem_sync::sandbox::Mishap;
+
 use crate::world::{World, text};
 
 /// Reltio holds this many people whom Salesforce refuses, and they are parked.
@@ -156,4 +158,27 @@ async fn the_least_loaded_member_gets_the_next_failure() {
     (0..3).for_each(|_| drop(add_refused(&world)));
     world.sync_and_park().await;
     assert_eq!(listed(&world, &[], "assignee").await, json!(["ann", "ann", "bob", "bob", "ann"]));
+}
+
+#[tokio::test]
+async fn a_large_replay_is_durable_at_once_and_made_once_in_full_batches() {
+    let (world, _) = refused(2400, "").await;
+    let before = world.crm.traffic().write_calls;
+    world.crm.lock().rule = None;
+    assert_eq!(world.report(&["replay", "--all"]).await["queued"], 2400);
+    world.succeed(&["replay", "--all"]).await;
+    world.sync().await;
+    assert_eq!((world.counts(), world.sent()[0]), ([2400, 2400], 4800));
+    assert_eq!(world.crm.traffic().write_calls - before, 12);
+}
+
+#[tokio::test]
+async fn a_poll_that_keeps_failing_is_one_entry_with_a_count() {
+    let world = World::new().await;
+    world.mdm.set_weather(|request| request.path.ends_with("/_scan").then_some(Mishap::Refuse(403)));
+    world.cli(&["run", "--once"]).await;
+    world.cli(&["run", "--once"]).await;
+    let faults = world.report(&["failures", "faults"]).await;
+    let [fault] = &faults.as_array().unwrap()[..] else { panic!("{faults}") };
+    assert!(fault["about"] == "polling mdm for contacts" && fault["count"].as_u64() >= Some(2), "{fault}");
 }

@@ -1,5 +1,6 @@
 //! The real binary against the sandboxes, and the real clients against pinned replies.
 
+mod api;
 mod commands;
 mod conflicts;
 mod crashes;

@@ -13,7 +13,7 @@ use super::run::{Service, interruption};
 use super::say;
 use crate::ops::*;
 use crate::profile;
-use crate::store::Folder;
+use crate::store::{Folder, Role, User};
 use stage::Stage;
 
 const EDITS: usize = 100;
@@ -112,7 +112,7 @@ impl Demo {
             self.tell(&format!("   {}: {} is parked with {}: {}.", it.id, it.record, it.code, it.message))?;
         }
         self.stage.set_title_rule(false);
-        let replayed = self.ask(Replay::of(Selection::default(), "demo")).await?.queued;
+        let replayed = self.ask(Replay::of(Selection::all(), "demo")).await?.queued;
         self.settle().await?;
         let still_open = self.ask(ListFailures::default()).await?.len();
         self.tell(&format!(
@@ -164,8 +164,14 @@ impl Demo {
         let [profiles, state, program] =
             [home.join("profiles"), home.join("state"), std::env::current_exe()?].map(|it| quoted(&it));
         let failure = self.ask(ListFailures::default()).await?.pop().map(|failure| failure.id).unwrap_or_default();
+        let admin = User { name: "demo".into(), role: Role::Admin, tenants: None };
+        let (address, token) =
+            (self.service.address, Folder::open(&home.join("state"))?.add_user(admin)?.unwrap_or_default());
         self.tell(&format!(
-            "\nStill running, with two edits a second and one more rejected record. In another terminal:\n
+            "\nStill running, with two edits a second and one more rejected record. The console, signed in:\n
+  http://{address}/#token={token}
+
+Or in another terminal:\n
   export TANDEM_PROFILES={profiles} TANDEM_STATE={state}
   alias tandem={program}
 

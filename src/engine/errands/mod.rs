@@ -116,6 +116,13 @@ impl Errands {
         let Some(outcomes) = outcomes else { return Ok(()) };
         if let Some(fault) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
             tracing::warn!(step = name, code = fault.code, "a handler's step failed, and is skipped");
+            context
+                .engine
+                .log_fault(
+                    format!("a handler's {name} for {}", context.state.name),
+                    &Fault { message: "the history of its failures has the details".into(), ..fault.clone() },
+                )
+                .await;
         }
 
         let _desk = context.state.store.desk().await;

@@ -25,6 +25,7 @@ use login::Login;
 pub(super) use faults::rules;
 
 pub struct Salesforce {
+    org: Arc<Org>,
     client: Client,
     options: SalesforceOptions,
 }
@@ -53,9 +54,13 @@ impl Salesforce {
         connections: Arc<Connections>,
     ) -> Result<Self, ProfileError> {
         let (login, secrets) = Login::new(&profile.access, vault)?;
-        let org = Org { login, quota_reserve: options.quota_reserve, usage: Mutex::default() };
+        let org = Arc::new(Org { login, quota_reserve: options.quota_reserve, usage: Mutex::default() });
         let policy = super::call_policy(profile);
-        Ok(Self { client: Client::new(profile, policy, Arc::new(org), secrets, connections), options: options.clone() })
+        Ok(Self {
+            client: Client::new(profile, policy, org.clone(), secrets, connections),
+            org,
+            options: options.clone(),
+        })
     }
 }
 
@@ -112,6 +117,10 @@ impl System for Salesforce {
 
     fn calls_made(&self) -> u64 {
         self.client.calls_made()
+    }
+
+    fn allowance(&self) -> Option<(u64, u64)> {
+        self.org.usage.lock().map(|(used, allowed)| (used as u64, allowed as u64))
     }
 
     async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault> {

@@ -1,0 +1,71 @@
+//! How a command reaches a running process: each operation is a POST under `/commands/`, with the state folder's token.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Json, Router};
+use subtle::ConstantTimeEq;
+use tokio::sync::mpsc;
+
+use super::Line;
+use super::access::bearer;
+use super::server::Shared;
+use crate::ops::*;
+
+trait Operations {
+    fn operation<O: Operation>(self) -> Self;
+}
+
+impl Operations for Router<Arc<Shared>> {
+    fn operation<O: Operation>(self) -> Self {
+        self.route(&format!("/commands/{}", O::NAME), post(perform::<O>))
+    }
+}
+
+pub fn routes(token: &str) -> Router<Arc<Shared>> {
+    Router::new()
+        .operation::<Status>()
+        .operation::<ListFailures>()
+        .operation::<ShowFailure>()
+        .operation::<ListCauses>()
+        .operation::<ListFaults>()
+        .operation::<Amend>()
+        .operation::<Replay>()
+        .operation::<ListConflicts>()
+        .operation::<Verify>()
+        .operation::<DryRun>()
+        .operation::<Explain>()
+        .operation::<Rebind>()
+        .operation::<Forget>()
+        .route_layer(from_fn_with_state(Arc::from(token), require_token))
+}
+
+async fn require_token(State(expected): State<Arc<str>>, request: Request, next: Next) -> Response {
+    if bearer(request.headers()).as_bytes().ct_eq(expected.as_bytes()).into() {
+        next.run(request).await
+    } else {
+        StatusCode::UNAUTHORIZED.into_response()
+    }
+}
+
+/// A change is seen through even if its caller goes away.
+async fn perform<O: Operation>(State(shared): State<Arc<Shared>>, Json(operation): Json<O>) -> Response {
+    let (lines, mut receiver) = mpsc::unbounded_channel::<Line<O::Output>>();
+    tokio::spawn(async move {
+        let reporter = lines.clone();
+        let progress = move |count| drop(reporter.send(Line::Progress(count)));
+        tokio::select! {
+            outcome = operation.run(&shared.tenants, &progress) => drop(lines.send(outcome.map_or_else(Line::Failed, Line::Done))),
+            () = lines.closed(), if O::READS_ONLY => {}
+        }
+    });
+    let encode = |line| Ok::<_, Infallible>(serde_json::to_string(&line).unwrap_or_default() + "\n");
+    let lines = futures_util::stream::poll_fn(move |context| receiver.poll_recv(context).map(|line| line.map(encode)));
+    ([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response()
+}
