@@ -48,7 +48,13 @@ export const card = (title, ...children) => h("section", {}, title && h("h2", {}
 /** @type {(header: Child[], rows: Child[][]) => HTMLElement} */
 export function table(header, rows) {
   const head = h("thead", {}, h("tr", {}, ...header.map((name) => h("th", { scope: "col" }, name))));
-  const body = h("tbody", {}, ...rows.map((row) => h("tr", {}, ...row.map((cell) => h("td", {}, cell)))));
+  // On a narrow screen each row becomes a block, whose cells show their column's name.
+  const labelled = (/** @type {Child} */ cell, /** @type {number} */ column) => {
+    const element = h("td", {}, cell);
+    element.dataset.label = String(header[column]);
+    return element;
+  };
+  const body = h("tbody", {}, ...rows.map((row) => h("tr", {}, ...row.map(labelled))));
   return h("div", { className: "scroll" }, h("table", {}, head, body));
 }
 
