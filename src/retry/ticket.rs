@@ -208,7 +208,7 @@ impl Ticket {
             entry.attempts.push((now, message.clone()));
             entry.attempts.drain(..entry.attempts.len().saturating_sub(HISTORY_KEPT));
             if !again {
-                (entry.status, entry.message) = (EntryStatus::Failed, message);
+                (entry.status, entry.message) = (EntryStatus::Failed, format!("the replay failed: {message}"));
             }
         }
         if !again {
@@ -235,7 +235,7 @@ impl Ticket {
 
     pub fn succeed(&mut self, message: &str, now: Millis) {
         match self.pending_entry() {
-            Some(entry) => (entry.status, entry.message) = (EntryStatus::Success, message.into()),
+            Some(entry) => (entry.status, entry.message) = (EntryStatus::Success, format!("replayed, and {message}")),
             None => self.note(None, EntryStatus::Success, message.into(), now),
         }
         (self.due, self.replay, self.handling) = (None, None, None);
