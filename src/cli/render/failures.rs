@@ -48,7 +48,7 @@ impl Report for ShowFailure {
         let facts = [
             ("failure", format!("{} ({})", it.id, detail.state)),
             ("record", format!("{} in {}, going {}", it.record, it.sync, it.direction)),
-            ("target", [detail.object.clone(), word(&detail.operation)].join(" ").trim().into()),
+            ("target", [detail.object.clone(), word(detail.operation)].join(" ").trim().into()),
             ("code", it.http_status.map_or(it.code.clone(), |status| format!("{} (HTTP {status})", it.code))),
             ("message", it.message.clone()),
             ("queue", word(&it.queue)),
