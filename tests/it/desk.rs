@@ -47,7 +47,8 @@ async fn each_act_works_on_ids_or_a_filter_and_is_in_the_history() {
     assert_eq!([&detail["queue"], &detail["assignee"]], ["legal", "ann"]);
 
     let causes = world.report(&["failures", "causes"]).await;
-    assert_eq!((causes.as_array().unwrap().len(), &causes[0]["count"]), (1, &json!(3)));
+    let counts: Json = causes.as_array().unwrap().iter().map(|it| json!([it["queue"], it["count"]])).collect();
+    assert_eq!(counts, json!([["legal", 2], ["default", 1]]));
     assert!(text(&causes[0]["advice"]).contains("validation rule"));
 }
 

@@ -54,7 +54,7 @@ async fn the_running_process_answers_only_to_the_state_folders_token() {
     let run = world.start().await;
     let contact: serde_json::Value =
         serde_json::from_slice(&std::fs::read(world.path("state/run.json")).unwrap()).unwrap();
-    let url = format!("http://{}/api/status", contact["address"].as_str().unwrap());
+    let url = format!("http://{}/commands/status", contact["address"].as_str().unwrap());
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     for (token, status) in [("", 401), ("wrong", 401), (contact["token"].as_str().unwrap(), 200)] {
         let response = client.post(&url).bearer_auth(token).json(&serde_json::json!({})).send().await.unwrap();
