@@ -13,7 +13,7 @@ use super::settle::Verdict;
 use super::{Context, Trouble};
 use crate::plan::{Conflict, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
 use crate::record::{Id, Operation, Print, Record, Side, Sides, Write};
-use crate::retry::{Cause, Fault, Landed, Ticket, code};
+use crate::retry::{Cause, Fault, Landed, code};
 use crate::store::{Batch, Intent, Priority, StoreError};
 use crate::systems::Written;
 
@@ -263,11 +263,14 @@ impl<'a> Sender<'a> {
         }
         self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
         if let Some((before, now)) = step.retouched {
+            let fields =
+                self.context.mapping.fields.iter().filter(|field| step.sent.iter().any(|it| it.slot == field.slot));
+            let overtaken: Vec<String> = fields.map(|field| field.columns[self.side].name.clone()).collect();
             self.context.state.tickets(target).update(&mut self.round.batch, &write.id, move |ticket| {
-                ticket.map(|ticket| Ticket {
-                    digest: if ticket.digest == before { now } else { ticket.digest },
-                    ..ticket
-                })
+                let mut ticket = ticket?;
+                ticket.digest = if ticket.digest == before { now } else { ticket.digest };
+                ticket.drop_edits(|edit| overtaken.iter().any(|name| name.eq_ignore_ascii_case(&edit.field)));
+                Some(ticket)
             });
         }
         step.then.into_iter().for_each(|(side, work)| self.nudges[side].push(work));

@@ -66,7 +66,7 @@ pub async fn settle(
                 }
             }
             (Verdict::Done, Some(old)) => close(context, &old, &mut batch),
-            (Verdict::Open(_), Some(old)) if old.is_completed && case.digest.is_none_or(|it| it == old.digest) => {}
+            (Verdict::Open(_), Some(old)) if old.is_completed && case.digest == Some(old.digest) => {}
             (Verdict::Open(open), old) => {
                 let fresh = || {
                     number += 1;
@@ -75,7 +75,6 @@ pub async fn settle(
                 };
                 let new =
                     failed(context, case, open, old.clone().filter(|old| !old.is_completed).unwrap_or_else(fresh));
-                rota.store(&mut batch, old.as_ref(), new);
                 if !open.waits.is_empty() {
                     let name_of = |sync: usize| context.engine.profile.syncs[sync].name.clone();
                     state.waiters(side).put(
@@ -85,6 +84,7 @@ pub async fn settle(
                     );
                     any_waits = true;
                 }
+                rota.store(&mut batch, old.as_ref(), new);
             }
         }
     }
@@ -119,7 +119,7 @@ fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ti
         (Some(_), true) if open.ending != Ending::Waiting => {
             ticket.fail_replay(fault, open.ending, digest, context.engine.profile.replay, now);
         }
-        _ => retry_or_handle(context, &mut ticket, open, digest),
+        _ => retry_or_handle(context, &mut ticket, open, case.digest),
     }
     if !open.related.is_empty() {
         ticket.related = open.related.clone();
@@ -135,18 +135,18 @@ fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ti
     ticket
 }
 
-fn retry_or_handle(context: &Context, ticket: &mut Ticket, open: &Open, digest: Print) {
+/// `digest` is none if the records could not be read.
+fn retry_or_handle(context: &Context, ticket: &mut Ticket, open: &Open, digest: Option<Print>) {
     let (sync, fault, now) = (&context.mapping.sync, open.fault.clone(), context.now());
     let handlers = Handlers::of(&context.engine.profile, sync, ticket.source);
-    let (same_values, same_code) = (digest == ticket.digest, fault.code == ticket.fault.code);
-    let is_new_question = open.ending == Ending::Waiting || (!same_code && code::is_decision(&fault.code));
-    if let Some(handling) = ticket.handling.as_mut().filter(|_| same_values && !is_new_question) {
+    let same_values = digest == Some(ticket.digest) && open.ending != Ending::Waiting;
+    if let Some(handling) = ticket.handling.as_mut().filter(|at| same_values && handlers.still_takes(at, &fault.code)) {
         handling.retries = handling.retries.saturating_sub((open.ending == Ending::Uncounted).into());
         ticket.note_failed(fault, open.ending, now);
         return handlers.advance(ticket, now);
     }
-    let was_handled = ticket.is_parked() && same_values && same_code;
-    ticket.fail(fault, open.ending, digest, &sync.sides[ticket.source.other()].schedule, now);
+    let was_handled = ticket.is_parked() && same_values && fault.code == ticket.fault.code;
+    ticket.fail(fault, open.ending, digest.unwrap_or(ticket.digest), &sync.sides[ticket.source.other()].schedule, now);
     if ticket.due.is_none() && !was_handled {
         handlers.begin(ticket, now);
     }

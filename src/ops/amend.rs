@@ -147,7 +147,12 @@ impl Operation for Amend {
         };
         for (tenant, picks) in selection.pick(tenants, accept).await? {
             let change = |_: &_, ticket: &mut Ticket| {
-                if ticket.replay.is_some() && matches!(self.change, Change::Complete | Change::Edit(_)) {
+                let must_wait = match self.change {
+                    Change::Complete => ticket.is_being_replayed(tenant.clock.now()),
+                    Change::Edit(_) => ticket.replay.is_some(),
+                    _ => false,
+                };
+                if must_wait {
                     report.replay_pending += 1;
                     return false;
                 }

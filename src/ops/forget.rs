@@ -81,8 +81,7 @@ async fn erase_work(state: &SyncState, side: Side, ids: &[Id], batch: &mut Batch
     for old in state.tickets(side).get_many(ids).await?.into_iter().flatten() {
         let mut ticket = old.clone();
         ticket.fault.message = ERASED.into();
-        ticket.edits.clear();
-        ticket.replay.iter_mut().for_each(|answer| answer.edits.clear());
+        ticket.drop_edits(|_| true);
         for entry in &mut ticket.history {
             (entry.message, entry.attempts) = (ERASED.into(), Vec::new());
         }

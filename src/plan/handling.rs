@@ -29,6 +29,12 @@ impl<'a> Handlers<'a> {
         self.advance(ticket, now);
     }
 
+    /// Whether the handler that is retrying a ticket was written for the code that it has now met.
+    pub fn still_takes(self, handling: &Handling, code: &str) -> bool {
+        let is_catch_all = self.handler(handling).is_some_and(|handler| handler.code.is_none());
+        handling.code.eq_ignore_ascii_case(code) || (is_catch_all && !code::is_decision(code))
+    }
+
     /// None if the profile no longer has that step.
     pub fn step(self, handling: &Handling) -> Option<&'a HandlerStep> {
         self.handler(handling)?.steps.get(handling.step)

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, ReplayPolicy, Schedule};
+use super::{Fault, ReplayPolicy, Schedule, code};
 use crate::record::{Id, Millis, Print, Side};
 
 /// An endless retry must not grow its row for ever.
@@ -175,7 +175,16 @@ impl Ticket {
     /// it is for the fault handlers.
     pub fn fail(&mut self, fault: Fault, ending: Ending, digest: Print, schedule: &Schedule, now: Millis) {
         if digest != self.digest {
-            (self.digest, self.counted, self.edits) = (digest, 0, Vec::new());
+            (self.digest, self.counted) = (digest, 0);
+            self.drop_edits(|_| true);
+        }
+        // A replay lasts through a wait for a link only if it carries an answer or a value.
+        if self
+            .replay
+            .as_ref()
+            .is_some_and(|it| !code::is_decision(&it.approves) && it.edits.is_empty() && it.approves != code::LOOP)
+        {
+            self.end_replay(&fault.to_string());
         }
         self.handling = None;
         self.note_failed(fault, ending, now);
@@ -198,8 +207,7 @@ impl Ticket {
     pub fn fail_replay(&mut self, fault: Fault, ending: Ending, digest: Print, policy: ReplayPolicy, now: Millis) {
         let message = fault.to_string();
         if std::mem::replace(&mut self.digest, digest) != digest {
-            self.edits.clear();
-            self.replay.iter_mut().for_each(|answer| answer.edits.clear());
+            self.drop_edits(|_| true);
         }
         self.count(fault, ending);
         let again = matches!(ending, Ending::Transient | Ending::Uncounted) && self.counted < policy.attempts;
@@ -207,13 +215,28 @@ impl Ticket {
         if let Some(entry) = self.pending_entry() {
             entry.attempts.push((now, message.clone()));
             entry.attempts.drain(..entry.attempts.len().saturating_sub(HISTORY_KEPT));
-            if !again {
-                (entry.status, entry.message) = (EntryStatus::Failed, format!("the replay failed: {message}"));
-            }
         }
         if !again {
-            self.replay = None;
+            self.end_replay(&message);
         }
+    }
+
+    fn end_replay(&mut self, why: &str) {
+        self.replay = None;
+        if let Some(entry) = self.pending_entry() {
+            (entry.status, entry.message) = (EntryStatus::Failed, format!("the replay failed: {why}"));
+        }
+    }
+
+    /// For values that a later change has overtaken.
+    pub fn drop_edits(&mut self, is_stale: impl Fn(&Edit) -> bool) {
+        self.edits.retain(|edit| !is_stale(edit));
+        self.replay.iter_mut().for_each(|answer| answer.edits.retain(|edit| !is_stale(edit)));
+    }
+
+    /// A replay that is waiting for another record's link has nothing on its way.
+    pub fn is_being_replayed(&self, now: Millis) -> bool {
+        self.replay.is_some() && (self.fault.code != code::WAITING_FOR_LINK || self.is_due(now))
     }
 
     pub fn warn_if_late(&mut self, now: Millis) {
@@ -256,6 +279,7 @@ impl Ticket {
     }
 
     pub fn complete(&mut self, user: Option<&str>, message: &str, now: Millis) {
+        self.end_replay("it was completed first");
         self.park(None, now).closed_at = Some(now);
         self.note(user.map(String::from), EntryStatus::Success, message.into(), now);
         (self.due, self.handling, self.is_completed) = (None, None, true);
@@ -349,6 +373,22 @@ mod tests {
         ticket.warn_if_late(Millis(100_000));
         assert!(ticket.failure.is_some());
         assert_eq!(ticket.wake_at(), Some(Millis(3_600_000)));
+    }
+
+    #[test]
+    fn a_replay_outlasts_a_wait_only_with_something_to_carry_and_never_with_a_stale_value() {
+        let wait = |ticket: &mut Ticket, digest| {
+            let waiting = Fault::local(code::WAITING_FOR_LINK, "");
+            ticket.fail(waiting, Ending::Waiting, Print(digest), &schedule(None, &[1]), Millis(1));
+        };
+        let mut ticket = ticket();
+        wait(&mut ticket, 7);
+        ticket.edits.push(Edit { field: "Title".into(), value: "Manager".into() });
+        ticket.start_replay(Answer::default(), "ann", Millis(1));
+        wait(&mut ticket, 7);
+        assert!(ticket.replay.is_some() && !ticket.is_being_replayed(Millis(2)));
+        wait(&mut ticket, 8);
+        assert_eq!((ticket.replay, ticket.edits, ticket.history[1].status), (None, vec![], EntryStatus::Failed));
     }
 
     #[test]

@@ -25,6 +25,7 @@ impl SyncState {
         match new {
             Some(new) if new.is_completed && new.failure.is_some() => {
                 self.store.closed_failures().put(batch, new.number.to_be_bytes(), new);
+                self.waiters(new.source).delete(batch, &new.record);
                 self.add_ticket(batch, &new.remnant());
             }
             Some(new) => self.add_ticket(batch, new),

@@ -183,3 +183,28 @@ async fn a_poll_that_keeps_failing_is_one_entry_with_a_count() {
     let [fault] = &faults.as_array().unwrap()[..] else { panic!("{faults}") };
     assert!(fault["about"] == "polling mdm for contacts" && fault["count"].as_u64() >= Some(2), "{fault}");
 }
+
+#[tokio::test]
+async fn an_edited_value_gives_way_to_a_later_change_of_the_counterpart() {
+    let world = World::new().await;
+    let pair = world.linked().await;
+    world.refuse_title("Bad");
+    world.mdm.lock().edit(&pair.1, &[("Title", "Bad")]);
+    world.sync_and_park().await;
+    world.succeed(&["failures", "edit", "acme-1", "--set", "Title=Fine", "--set", "Department=Older"]).await;
+    world.crm.lock().edit(&pair.0, &[("Department", "Newer")]);
+    world.sync_and_park().await;
+    world.succeed(&["replay", "acme-1"]).await;
+    world.sync().await;
+    assert_eq!([world.both(&pair, "Title"), world.both(&pair, "Department")], [["Fine", "Bad"], ["Newer", "Newer"]]);
+}
+
+#[tokio::test]
+async fn a_change_to_a_completed_record_is_kept_when_it_cannot_be_read() {
+    let (world, ids) = refused(1, "").await;
+    world.succeed(&["failures", "complete", "acme-1"]).await;
+    world.mdm.lock().edit(&ids[0], &[("Title", "Good")]);
+    world.mdm.set_weather(|request| request.path.contains("_byUris").then_some(Mishap::Refuse(503)));
+    world.cli(&["run", "--once"]).await;
+    assert_eq!(listed(&world, &["--retrying"], "record").await, json!(ids));
+}

@@ -178,3 +178,15 @@ async fn a_wrong_handler_is_refused_with_its_place() {
         assert!(ran.code == 2 && ran.stderr.contains("acme.toml:") && ran.stderr.contains(message), "{ran:?}");
     }
 }
+
+#[tokio::test]
+async fn a_handler_does_not_complete_a_fault_that_it_was_not_written_for() {
+    let handler = "code = \"FIRST\"\nsteps = [{ retry = { count = 1, period = \"10ms\" } }, \"complete\"]";
+    let world = world_with(&format!("[[on_fault]]\n{handler}")).await;
+    let mut codes = ["FIRST", "SECOND"].into_iter();
+    world.crm.lock().rule = Some(Box::new(move |_| Some((codes.next()?, String::new()))));
+    world.mdm.lock().add("Individual", &[("LastName", "Lee")]);
+    let run = world.start().await;
+    eventually("a failure", async || world.failures().await.iter().any(|it| it["code"] == "SECOND")).await;
+    terminate(run).await;
+}

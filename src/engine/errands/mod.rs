@@ -141,6 +141,15 @@ impl Errands {
                     let assignee = &mut new.park(Some(queue), now).assignee;
                     *assignee = assignee.take().or(outcome.clone().ok().filter(|name| !name.is_empty()));
                 }
+                if let (Some(HandlerStep::WriteBack(fields)), Ok(_)) = (&step, &outcome) {
+                    // A clear that is still owed for an earlier failure must not blank these.
+                    let written: Vec<String> = fields.iter().map(|(name, _)| name.clone()).collect();
+                    context.state.to_clear(self.side).update(&mut batch, &new.record, move |owed| {
+                        let mut owed = owed?;
+                        owed.retain(|name| !written.contains(name));
+                        Some(owed).filter(|owed| !owed.is_empty())
+                    });
+                }
                 new.note_step(name, outcome, now);
                 self.handlers().pass(&mut new, now);
             }
