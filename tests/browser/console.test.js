@@ -67,7 +67,7 @@ before(async () => {
 after(async () => {
   await browser?.close();
   if (run?.kill()) await once(run, "exit");
-  stage?.kill();
+  stage?.kill("SIGKILL");
   rmSync(home, { recursive: true });
   assert.deepEqual(errors, []);
 });
@@ -118,8 +118,13 @@ test("a replay disables its button, and its outcome appears without a reload", a
   await press(page, "Save value");
   await page.getByText("Title = “Manager”").waitFor();
   await shoot(page, "failure");
+  // With the sandboxes frozen, the replay stays in flight.
+  stage.kill("SIGSTOP");
   await press(page, "Replay");
-  await page.getByRole("button", { name: "Replay", disabled: true }).waitFor();
+  await page
+    .getByRole("button", { name: "Replay", disabled: true })
+    .waitFor()
+    .finally(() => stage.kill("SIGCONT"));
   await closes(page);
   await page.getByText("It cannot be replayed: it is closed.").waitFor();
   assert.equal(await page.locator("main button:visible").count(), 0);

@@ -37,8 +37,6 @@ async fn main() -> anyhow::Result<()> {
         }));
         crm.add("Contact", &[("LastName", "Leaver")])
     };
-    // Slow enough that a replay can be seen in flight.
-    systems.crm.set_latency(std::time::Duration::from_millis(150));
     println!("{}", serde_json::json!(systems.systems_toml(r#"poll = "500ms""#) + SYNC));
     // Any line deletes one contact.
     std::io::stdin().lines().for_each(|_| systems.crm.lock().delete(&leaver));
