@@ -14,12 +14,16 @@ use crate::{admin, profile};
 /// Longer than a `run` takes to start, or to drain.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub async fn perform<O: Operation>(common: &Common, operation: &O) -> anyhow::Result<O::Output> {
+pub fn open_state(common: &Common) -> anyhow::Result<Folder> {
     // Without this, a mistyped folder would leave an empty state behind.
     if !common.state.exists() {
         profile::load_all(&common.profiles)?;
     }
-    let folder = Folder::open(&common.state)?;
+    Ok(Folder::open(&common.state)?)
+}
+
+pub async fn perform<O: Operation>(common: &Common, operation: &O) -> anyhow::Result<O::Output> {
+    let folder = open_state(common)?;
     let bar = std::sync::LazyLock::new(|| logs::bar("{spinner} {human_pos} records read"));
     let progress = move |count| bar.inc(count);
     let mut waited = Duration::ZERO;

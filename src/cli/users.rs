@@ -3,20 +3,17 @@
 use anyhow::{Context, ensure};
 
 use super::args::{Common, RoleArg, Users};
+use super::gateway::open_state;
 use super::render::table;
 use super::say;
 use crate::ops::OpError;
 use crate::profile::{self, nearest};
-use crate::store::{Folder, Role, User};
+use crate::store::{Role, User};
 
 const LONGEST_NAME: usize = 255;
 
 pub fn dispatch(common: &Common, command: Users) -> anyhow::Result<bool> {
-    // Without this, a mistyped folder would leave an empty state behind.
-    if !common.state.exists() {
-        profile::load_all(&common.profiles)?;
-    }
-    let folder = Folder::open(&common.state)?;
+    let folder = open_state(common)?;
     match command {
         Users::Add { name, role, tenants } => {
             let user = checked(common, name.trim(), role, tenants)?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use crate::retry::Entry;
-use crate::store::{Batch, Order, StoreError, TicketKey};
+use crate::store::{Batch, Order, StoreError};
 
 const REST_AFTER_ERROR: Duration = Duration::from_secs(10);
 
@@ -26,11 +26,10 @@ async fn next(engine: &Engine) -> Result<bool, StoreError> {
     let (store, mut batch) = (&engine.store, Batch::default());
     let Some((row, Order { numbers, answer, user })) = store.orders().first().await? else { return Ok(false) };
     let _desk = store.desk().await;
-    let names: Vec<_> = numbers.iter().map(|number| number.to_be_bytes()).collect();
-    let keys: Vec<TicketKey> = store.open_failures().get_many(&names).await?.into_iter().flatten().collect();
+    let tickets = store.open_tickets(&numbers).await?;
     // A replay that was pending when this one was asked for stands for both.
     let was_replayed = |entry: &Entry| entry.attempts.last().is_some_and(|(at, _)| *at >= answer.at);
-    for old in store.tickets(&keys).await?.into_iter().flatten().filter(|it| !it.history.iter().any(was_replayed)) {
+    for old in tickets.into_iter().flatten().filter(|it| !it.history.iter().any(was_replayed)) {
         let mut new = old.clone();
         if new.start_replay(answer.clone(), &user, engine.clock.now()) {
             store.sync(&old.sync).set_ticket(&mut batch, Some(&old), Some(&new));

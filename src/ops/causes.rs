@@ -46,7 +46,7 @@ impl Operation for ListCauses {
                 groups.into_values().unzip()
             };
             let (oldest, counts): (Vec<u64>, Vec<usize>) = tenant.store.listings(group).await?;
-            for (ticket, count) in tenant.open_tickets(&oldest).await?.into_iter().zip(counts) {
+            for (ticket, count) in tenant.store.open_tickets(&oldest).await?.into_iter().zip(counts) {
                 let Some(ticket) = ticket else { continue };
                 let FailureView { id: example, tenant, sync, direction, queue, code, since, message, .. } =
                     tenant.view(&ticket);

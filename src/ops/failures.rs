@@ -132,7 +132,7 @@ impl ListFailures {
                     .listings(|open| open.range(first..).filter(|it| fits(it.1)).map(|it| *it.0).take(size).collect())
                     .await?
             };
-            let tickets = tenant.open_tickets(&numbers).await?;
+            let tickets = tenant.store.open_tickets(&numbers).await?;
             let fitting = tickets.iter().flatten().filter(|ticket| fits(&Listing::of(ticket)));
             views.extend(fitting.take(limit - views.len()).map(|ticket| tenant.view(ticket)));
             match numbers.last() {
@@ -196,7 +196,7 @@ impl Tenants {
     pub(super) async fn ticket(&self, tenant: Option<&str>, id: &str) -> Result<(&Tenant, Ticket), OpError> {
         let tenants = self.named(tenant)?;
         let (place, number) = parse_id(&tenants, id).ok_or_else(|| unknown(id))?;
-        let (tenant, open) = (tenants[place], tenants[place].open_tickets(&[number]).await?.pop().flatten());
+        let (tenant, open) = (tenants[place], tenants[place].store.open_tickets(&[number]).await?.pop().flatten());
         let ticket = open.or(tenant.store.closed_failures().get(number.to_be_bytes()).await?);
         Ok((tenant, ticket.ok_or_else(|| unknown(id))?))
     }

@@ -6,7 +6,7 @@ use super::selection::Pick;
 use super::{OpError, Operation, Progress, Selection, Tenant, Tenants};
 use crate::record::{Id, Side};
 use crate::retry::{Answer, Ticket, code};
-use crate::store::{Batch, Listing, Order};
+use crate::store::{Listing, Order};
 
 /// More than this are accepted as orders, which the engine then carries out.
 const MOST_AT_ONCE: usize = 2000;
@@ -74,17 +74,14 @@ impl Replay {
 
     async fn order(&self, tenant: &Tenant, mut picks: Vec<Pick>) -> Result<(), OpError> {
         picks.sort_by(|a, b| a.code.cmp(&b.code));
-        let (mut batch, name) =
-            (Batch::default(), [tenant.clock.now().0.to_be_bytes(), fastrand::i64(..).to_be_bytes()].concat());
-        for (index, picks) in picks.chunk_by(|a, b| a.code == b.code).flat_map(|run| run.chunks(PER_ORDER)).enumerate()
-        {
-            let numbers = picks.iter().map(|pick| pick.number).collect();
-            let order = Order { numbers, answer: self.answer(&picks[0].code, tenant), user: self.user.clone() };
-            tenant.store.orders().put(&mut batch, [&name[..], &index.to_be_bytes()].concat(), &order);
-        }
-        tenant.store.commit(batch).await?;
-        tenant.store.order_placed().notify_one();
-        Ok(())
+        let order = |picks: &[Pick]| Order {
+            numbers: picks.iter().map(|pick| pick.number).collect(),
+            answer: self.answer(&picks[0].code, tenant),
+            user: self.user.clone(),
+        };
+        let orders: Vec<Order> =
+            picks.chunk_by(|a, b| a.code == b.code).flat_map(|run| run.chunks(PER_ORDER)).map(order).collect();
+        Ok(tenant.store.place_orders(&orders, tenant.clock.now()).await?)
     }
 }
 

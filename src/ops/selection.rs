@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::{OpError, Tenant, Tenants};
 use crate::retry::Ticket;
-use crate::store::{Batch, Listing, TicketKey};
+use crate::store::{Batch, Listing};
 
 const PER_COMMIT: usize = 500;
 
@@ -124,7 +124,7 @@ impl Tenant {
     ) -> Result<(), OpError> {
         for picks in picks.chunks(PER_COMMIT) {
             let (_desk, mut batch) = (self.store.desk().await, Batch::default());
-            let tickets = self.open_tickets(&picks.iter().map(|pick| pick.number).collect::<Vec<_>>()).await?;
+            let tickets = self.store.open_tickets(&picks.iter().map(|pick| pick.number).collect::<Vec<_>>()).await?;
             for (pick, old) in picks.iter().zip(tickets) {
                 let Some(old) = old else { continue };
                 let mut new = old.clone();
@@ -135,18 +135,5 @@ impl Tenant {
             self.store.commit(batch).await?;
         }
         Ok(())
-    }
-
-    /// Failures and waiting transactions. None for any that has ended.
-    pub(super) async fn open_tickets(&self, numbers: &[u64]) -> Result<Vec<Option<Ticket>>, OpError> {
-        let names: Vec<_> = numbers.iter().map(|number| number.to_be_bytes()).collect();
-        let (failed, retrying) =
-            (self.store.open_failures().get_many(&names).await?, self.store.retrying().get_many(&names).await?);
-        let keys: Vec<Option<TicketKey>> = failed.into_iter().zip(retrying).map(|(a, b)| a.or(b)).collect();
-        let mut tickets = self.store.tickets(&keys.iter().flatten().cloned().collect::<Vec<_>>()).await?.into_iter();
-        let ticket = |(key, number): (&Option<_>, &u64)| {
-            key.as_ref().and_then(|_| tickets.next()?).filter(|it| it.number == *number && !it.is_completed)
-        };
-        Ok(keys.iter().zip(numbers).map(ticket).collect())
     }
 }

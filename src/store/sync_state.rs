@@ -19,7 +19,7 @@ pub struct SyncState {
 }
 
 /// Sorts by time, and is never given out twice.
-fn serial(now: Millis) -> Key {
+pub(super) fn serial(now: Millis) -> Key {
     static COUNTER: AtomicU32 = AtomicU32::new(0);
     [&now.0.to_be_bytes()[..], &COUNTER.fetch_add(1, Ordering::Relaxed).to_be_bytes()].concat()
 }

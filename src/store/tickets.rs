@@ -1,18 +1,41 @@
 //! Stores a ticket together with every index and count that shows it.
 
-use super::{Batch, Counts, Listing, Store, StoreError, SyncState, TicketKey};
+use super::sync_state::serial;
+use super::{Batch, Counts, Listing, Order, Store, StoreError, SyncState, TicketKey};
 use crate::record::{Id, Millis};
 use crate::retry::Ticket;
 
 impl Store {
     /// None for any that has ended.
-    pub async fn tickets(&self, keys: &[TicketKey]) -> Result<Vec<Option<Ticket>>, StoreError> {
+    pub(super) async fn tickets(&self, keys: &[TicketKey]) -> Result<Vec<Option<Ticket>>, StoreError> {
         let mut tickets = Vec::new();
         for run in keys.chunk_by(|a, b| (&a.sync, a.source) == (&b.sync, b.source)) {
             let ids: Vec<&Id> = run.iter().map(|key| &key.record).collect();
             tickets.extend(self.sync(&run[0].sync).tickets(run[0].source).get_many(&ids).await?);
         }
         Ok(tickets)
+    }
+
+    /// Failures and waiting transactions. None for any that has ended.
+    pub async fn open_tickets(&self, numbers: &[u64]) -> Result<Vec<Option<Ticket>>, StoreError> {
+        let names: Vec<_> = numbers.iter().map(|number| number.to_be_bytes()).collect();
+        let (failed, retrying) =
+            (self.open_failures().get_many(&names).await?, self.retrying().get_many(&names).await?);
+        let keys: Vec<Option<TicketKey>> = failed.into_iter().zip(retrying).map(|(a, b)| a.or(b)).collect();
+        let mut tickets = self.tickets(&keys.iter().flatten().cloned().collect::<Vec<_>>()).await?.into_iter();
+        let ticket = |(key, number): (&Option<_>, &u64)| {
+            key.as_ref().and_then(|_| tickets.next()?).filter(|it| it.number == *number && !it.is_completed)
+        };
+        Ok(keys.iter().zip(numbers).map(ticket).collect())
+    }
+
+    /// Returns once they are all on disk.
+    pub async fn place_orders(&self, orders: &[Order], now: Millis) -> Result<(), StoreError> {
+        let mut batch = Batch::default();
+        orders.iter().for_each(|order| self.orders().put(&mut batch, serial(now), order));
+        self.commit(batch).await?;
+        self.order_placed().notify_one();
+        Ok(())
     }
 }
 

@@ -66,7 +66,6 @@ type Detail = Failure & {
   object: string;
   operation: string | null;
   fields: string[];
-  is_decision: boolean;
   replay_pending: boolean;
   not_replayable: string | null;
   advice: string;
