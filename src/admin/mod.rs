@@ -6,6 +6,7 @@ mod client;
 mod commands;
 mod console;
 mod export;
+mod hooks;
 mod server;
 mod trend;
 

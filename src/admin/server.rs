@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::trend::Trends;
-use super::{api, commands, console};
+use super::{api, commands, console, hooks};
 use crate::ops::Tenants;
 use crate::store::{Contact, Folder, new_token};
 
@@ -49,6 +49,7 @@ impl Server {
         let router = api
             .route("/openapi.json", get(Json(document)))
             .merge(console::routes())
+            .merge(hooks::routes())
             .merge(commands::routes(&self.contact.token))
             .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
             .layer(map_response(with_guards))

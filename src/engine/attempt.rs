@@ -19,6 +19,8 @@ use crate::retry::{Cause, Ending, Step, Then};
 use crate::store::{Batch, StoreError};
 
 const MOST_REFUSALS: usize = 4;
+/// A stale write is planned again at once this many times, and then goes by the call layer.
+const MOST_REPLANS: u32 = 3;
 
 #[derive(Default)]
 pub struct Returned {
@@ -134,6 +136,12 @@ impl Attempt {
             case.job.reason = Reason::Retry;
             return Ok(Duration::ZERO);
         }
+        if fault.cause == Cause::Stale {
+            (case.job.reason, case.met_stale) = (Reason::Retry, case.met_stale + 1);
+            if case.met_stale <= MOST_REPLANS {
+                return Ok(Duration::ZERO);
+            }
+        }
         match policy.after(fault, setback.repeatable, &mut case.budget, fastrand::f64()) {
             Step::Again(wait) if Instant::now() + wait < deadline => Ok(wait),
             Step::Again(_) => Err(Then::Transaction),
@@ -144,7 +152,10 @@ impl Attempt {
             }
             Step::GiveUp(then) => Err(then),
             // The next round finds the doubt stored, and parks it.
-            Step::InDoubt => Ok(Duration::ZERO),
+            Step::InDoubt => {
+                case.doubt = Some(Box::new(fault.clone()));
+                Ok(Duration::ZERO)
+            }
         }
     }
 

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::backlog::{Job, Reason};
 use super::claims::{Claim, Claims};
+use super::flights::{Flights, Landing};
 use super::reads::Reads;
 use super::{Context, Trouble};
-use crate::plan::{Link, Need, Pair, Parent, Parents, Situation, Winner, triage};
+use crate::plan::{Gone, Link, Need, Pair, Parent, Parents, Situation, Winner, triage};
 use crate::record::{Id, Presence, Print, Record, Side};
 use crate::retry::{CallBudget, Fault, Ticket};
-use crate::store::{Batch, LONGEST_MERGE_CHAIN, StoreError};
+use crate::store::{Batch, Flight, LONGEST_MERGE_CHAIN, StoreError};
 
 /// A job, for the length of its attempt.
 pub struct Case {
@@ -25,6 +26,11 @@ pub struct Case {
     pub refused: Vec<Fault>,
     /// A write has found its target gone.
     pub met_gone: bool,
+    /// How many writes have found their target otherwise than it was read.
+    pub met_stale: u32,
+    /// The fault of a write that is in doubt, and cannot be sent again.
+    pub doubt: Option<Box<Fault>>,
+    pub flight: Option<Box<Flight>>,
     /// Set when this round has nothing more to gather for it.
     pub found: Option<Found>,
 }
@@ -33,6 +39,7 @@ pub enum Found {
     Nothing,
     Blocked,
     Situation(Box<Situation>),
+    Landing(Box<Landing>),
 }
 
 pub struct Gathered {
@@ -67,6 +74,9 @@ impl Case {
             in_cycle: false,
             refused: Vec::new(),
             met_gone: false,
+            met_stale: 0,
+            doubt: None,
+            flight: None,
             found: None,
         }
     }
@@ -85,6 +95,7 @@ pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result
     let mut gatherer = Gatherer { context, side, drafts: Vec::new(), reads: Reads::new(context) };
     gatherer.load_state(cases).await?;
     gatherer.await_heralds();
+    gatherer.await_late_creates();
     gatherer.read_sources().await?;
     gatherer.find_counterparts().await?;
     gatherer.follow_merges().await?;
@@ -137,11 +148,24 @@ impl<'a> Gatherer<'a> {
         let mut doubts = state.doubts(side).get_many(&unlinked).await?.into_iter();
         let ticketed: Vec<&Id> = tickets.iter().flatten().map(|ticket| &ticket.record).collect();
         let mut waiters = state.waiters(side).get_many(&ticketed).await?.into_iter();
+        let mut flights = (Flights { context, source: side }).load(&ids).await?.into_iter();
 
         for ((case, links), ticket) in claimed.into_iter().zip(links).zip(tickets) {
             let (grave, doubts) = if links.is_empty() { (graves.next(), doubts.next()) } else { (None, None) };
             case.in_cycle = ticket.is_some() && waiters.next().flatten().is_some_and(|waiter| waiter.in_cycle);
             case.ticket = ticket;
+            case.flight = match flights.next().flatten() {
+                Some((flight, receipt)) if receipt.is_some() || flight.deadline.is_some() => {
+                    let is_free = case.claim.take(side.other(), links.iter().map(|link| &link.ids[side.other()]));
+                    case.found = Some(if is_free {
+                        Found::Landing(Box::new(Landing { flight, receipt, links }))
+                    } else {
+                        Found::Blocked
+                    });
+                    continue;
+                }
+                other => other.map(|(flight, _)| Box::new(flight)),
+            };
             let (source, polled) = match (self.need(case, &links), &case.job.reason) {
                 (Need::Nothing, _) => {
                     case.found = Some(Found::Nothing);
@@ -261,6 +285,7 @@ impl<'a> Gatherer<'a> {
 
     async fn read_targets(&mut self) -> Result<(), Trouble> {
         let other = self.side.other();
+        let is_blind = self.context.mapping.sync.sides[other].reach.is_blind();
         let unpolled = self.drafts.iter_mut().filter(|draft| !draft.polled);
         let pairs: Vec<&mut Pair> = unpolled.flat_map(|draft| pairs_of(&mut draft.situation)).collect();
         let ids: Vec<Id> = pairs.iter().map(|pair| pair.link.ids[other].clone()).collect();
@@ -268,6 +293,10 @@ impl<'a> Gatherer<'a> {
         self.reads.load(other, ids).await?;
         for (pair, ticket) in pairs.into_iter().zip(tickets) {
             pair.target = self.reads.get(other, &pair.link.ids[other]).cloned();
+            if let Some(target) = pair.target.as_mut().filter(|_| is_blind) {
+                target.keys.extend(pair.link.keyed[other].then(|| pair.link.ids[self.side].clone()));
+                target.presence = if pair.link.gone[other] == Gone::Yes { Presence::Deleted } else { Presence::Live };
+            }
             pair.target_has_ticket = ticket.is_some();
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! From a polled page to the rows that account for it.
 
 use super::Context;
+use super::absence::keep_copies;
 use super::named::drop_void_keys;
 use crate::plan::{Clue, Link, Need, Work, triage};
 use crate::record::{Id, Presence, Record, Side};
@@ -30,6 +31,7 @@ pub async fn intake(
 
     let is_behind = state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0);
     let (mut batch, mut work) = (Batch::default(), Vec::new());
+    keep_copies(context, side, &records, &mut batch).await?;
     for (((record, links), ticket), busy) in records.into_iter().zip(links).zip(tickets).zip(busy) {
         let need = triage(&context.mapping, side, &record, &links, ticket.map(|ticket| ticket.digest));
         // A busy record that names its counterpart is the echo of a create, and is about to be linked.

@@ -20,6 +20,7 @@ impl Fitted {
     pub async fn commit(self, state: &SyncState) -> Result<(), StoreError> {
         for side in self.shuffled {
             state.drop_queued_values(side, |_| true).await?;
+            state.rewind_copies(side).await?;
         }
         state.store.commit(self.changes).await
     }
@@ -30,6 +31,7 @@ pub fn objects_of(profile: &Profile, sync: &SyncProfile) -> Sides<String> {
     Sides::from_fn(|side| {
         let side = &sync.sides[side];
         let crosswalk = side.crosswalk.as_ref().map(|(source, table)| format!(" (crosswalks {source}/{table})"));
+        let crosswalk = crosswalk.or_else(|| side.rest.as_ref().map(|object| format!(" ({})", object.path)));
         format!(
             "{} in {}{}",
             side.object.to_lowercase(),

@@ -5,11 +5,13 @@ use super::backlog::Reason;
 use super::gather::{Draft, Found, Gatherer};
 use super::{Context, Pass, Trouble};
 use crate::plan::{Clue, Link, Mapping, Pair, Unconfirmed};
+use crate::profile::Repeat;
 use crate::record::{Id, Print, Record, Side, Sides};
 use crate::store::StoreError;
 use crate::systems::id_spelling;
 
 const HOLDERS_READ: usize = 8;
+const LONGEST_CREATE: std::time::Duration = std::time::Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Basis {
@@ -71,6 +73,19 @@ impl Gatherer<'_> {
         self.drop_settled();
     }
 
+    /// A create that got no answer may still be under way, and a lookup now would miss it.
+    pub(super) fn await_late_creates(&mut self) {
+        let (context, target) = (self.context, self.side.other());
+        if context.mapping.sync.sides[target].reach.repeat == Repeat::Lookup && !context.dry {
+            let patience = context.remote(target).api.policy().timeout.min(LONGEST_CREATE);
+            let is_recent = |doubt: &Unconfirmed| doubt.is_late && context.now().since(doubt.at) < patience;
+            for draft in self.drafts.iter_mut().filter(|draft| draft.situation.doubts.iter().any(is_recent)) {
+                draft.case.found = Some(Found::Blocked);
+            }
+            self.drop_settled();
+        }
+    }
+
     async fn stored_leads(&self) -> Result<Vec<Leads>, StoreError> {
         let (context, side) = (self.context, self.side);
         let is_heir =
@@ -109,8 +124,9 @@ impl Gatherer<'_> {
         let is_worth_a_call = |doubt: &Unconfirmed, source: &Record| {
             target.traits().finds_in_bulk || doubt.is_late || likeness(context, doubt, side, source) < 1.0
         };
-        let doubtful = self.drafts.iter().zip(leads).filter(|(Draft { situation, .. }, _)| {
-            situation.doubts.iter().any(|doubt| is_worth_a_call(doubt, &situation.source))
+        let doubtful = self.drafts.iter().zip(leads).filter(|(Draft { situation, case, .. }, _)| {
+            (case.met_stale > 0 && situation.pairs.is_empty())
+                || situation.doubts.iter().any(|doubt| is_worth_a_call(doubt, &situation.source))
         });
         let (ids, leads): (Vec<Id>, Vec<&mut Leads>) =
             doubtful.map(|(it, leads)| (it.case.job.id.clone(), leads)).unzip();
@@ -175,7 +191,7 @@ impl Gatherer<'_> {
         let mut holders = self.context.clues.indexed(side, &holds, HOLDERS_READ).await?.into_iter();
         self.reads.load(other, ids).await?;
 
-        let mut known = links.into_iter().zip(doubts);
+        let (mut known, sync) = (links.into_iter().zip(doubts), &self.context.mapping.sync);
         for (draft, leads) in self.drafts.iter_mut().zip(leads) {
             let mut gone = None;
             for ((basis, id), (links, doubts)) in leads.into_iter().zip(known.by_ref()) {
@@ -184,6 +200,7 @@ impl Gatherer<'_> {
                 let own = &situation.source.id;
                 let is_sound = match basis {
                     Basis::Chosen | Basis::Inherited => target.is_live(),
+                    Basis::Holds if id == own && sync.shares_ids() => true,
                     Basis::Holds => !target.is_live() || target.keys.contains(own) || target.ended_keys.contains(own),
                     Basis::Named => true,
                 };
@@ -197,6 +214,9 @@ impl Gatherer<'_> {
                     // A dead record's link field names it in vain, and a choice is asked again.
                     let stands = basis != Basis::Chosen && target.is_live();
                     situation.contested.extend(links.into_iter().filter(|_| stands).map(|link| link.ids.right));
+                } else if sync.sides.right.crosswalk.is_none() && links.iter().any(Link::is_active) {
+                    // Only an entity can stand for several records. This one may be a copy that kept the link field.
+                    situation.ambiguous.push(id);
                 } else if basis == Basis::Holds && holders.iter().any(|holder| holder != own) {
                     // Another entity has that record's crosswalk, and writing it here would merge the two.
                     situation.ambiguous.push(id);

@@ -4,14 +4,17 @@
 //! direction takes them in batches, and an attempt gathers, plans, writes and settles each batch.
 //! A change leaves the queue only once it is applied or has a ticket, so a crash repeats work but skips none.
 
+mod absence;
 mod attempt;
 mod backlog;
 mod claims;
 mod context;
 mod drift;
 mod errands;
+mod flights;
 mod gather;
 mod health;
+mod inbox;
 mod intake;
 mod lane;
 mod layout;

@@ -9,7 +9,8 @@ use crate::store::{Batch, StoreError};
 /// and would be created again. After `rebind --fresh`, an id that the new system lacks is void.
 pub async fn check_named(context: &Context, side: Side, records: &[Record]) -> Result<(), Trouble> {
     let naming: Vec<&Record> = records.iter().filter(|record| record.is_live() && !record.keys.is_empty()).collect();
-    if naming.is_empty() || !(side == Side::Left || context.was_rebound) {
+    let may_be_merged = side == Side::Left && !context.mapping.sync.sides.right.reach.forgets;
+    if naming.is_empty() || !(may_be_merged || context.was_rebound) {
         return Ok(());
     }
     let links =
@@ -23,13 +24,15 @@ pub async fn check_named(context: &Context, side: Side, records: &[Record]) -> R
         Err(fault) if fault.status == Some(400) => return Ok(()),
         Err(fault) => return Err(Trouble::Read(side.other(), fault)),
     };
-    let mut batch = Batch::default();
+    let (mut batch, forgets) = (Batch::default(), context.mapping.sync.sides[side.other()].reach.forgets);
     for (holder, named) in holders.into_iter().zip(named) {
         match named.presence {
             Presence::MergedInto(winner) if side == Side::Left => {
                 context.clues.set_clue(&mut batch, side, Clue::inherited_by(&winner), holder, true);
             }
-            Presence::Unseen if context.was_rebound => {
+            Presence::Unseen | Presence::Deleted
+                if context.was_rebound && (forgets || named.presence == Presence::Unseen) =>
+            {
                 context.clues.void_ids(side.other()).put(&mut batch, &named.id, &())
             }
             _ => {}

@@ -61,7 +61,8 @@ impl Engine {
             for side in Side::BOTH {
                 if state.due(side).first().await?.is_some_and(|(_, (at, _))| at <= self.clock.now())
                     || state.errands(side).first().await?.is_some()
-                    || (state.to_clear(side).first().await?.is_some()
+                    || ((state.to_clear(side).first().await?.is_some()
+                        || state.to_report(side).first().await?.is_some())
                         && !self.syncs[index].clearing_failed[side].load(Ordering::SeqCst))
                 {
                     return Ok(false);

@@ -8,12 +8,15 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::absence::{Roll, check_absent};
+use super::inbox::keep_pulling;
 use super::intake::intake;
 use super::named::check_named;
 use super::scan::{Scan, Sink};
 use super::{Context, Pass, Trouble};
 use crate::record::{Id, Millis, Print, Record, Side};
 use crate::store::{Batch, Checkpoint, History, Priority, StoreError};
+use crate::systems::{Cursor, Feed};
 
 pub const HISTORY: &str = "history";
 
@@ -58,6 +61,9 @@ struct Reader<'a> {
     count: usize,
     /// For the live reader: what its last poll saw, and what this one has.
     memory: Option<Memory>,
+    cursor: Cursor,
+    /// For a live reader that reads everything.
+    roll: Option<Roll>,
 }
 
 #[derive(Default)]
@@ -72,11 +78,14 @@ struct Memory {
 impl Sink for Reader<'_> {
     async fn accept(&mut self, mut records: Vec<Record>, reached: &Checkpoint) -> Result<(), Trouble> {
         self.count += records.len();
+        if let Some(roll) = &mut self.roll {
+            records.iter().for_each(|record| roll.add(&record.id));
+        }
         if let Some(memory) = &mut self.memory {
             records.retain(|record| {
                 let (key, digest) = ((record.id.clone(), record.stamp), self.context.mapping.digest(self.side, record));
                 let is_repeat = memory.earlier.get(&key) == Some(&digest);
-                if record.stamp < memory.settled_before && self.count <= FEW_CHANGES {
+                if (Millis(1)..memory.settled_before).contains(&record.stamp) && self.count <= FEW_CHANGES {
                     memory.latest.insert(key, digest);
                 }
                 !is_repeat
@@ -87,7 +96,9 @@ impl Sink for Reader<'_> {
             check_named(self.context, self.side, &records).await?;
         }
         let batch = intake(self.context, self.side, records, priority).await?;
-        if batch.is_empty() && (&reached.position, &reached.cuts) == (&self.saved.position, &self.saved.cuts) {
+        let has_moved =
+            self.roll.is_none() && (&reached.position, &reached.cuts) != (&self.saved.position, &self.saved.cuts);
+        if batch.is_empty() && !has_moved {
             return Ok(());
         }
         Ok(self.save(batch, reached).await?)
@@ -103,7 +114,8 @@ impl<'a> Reader<'a> {
     ) -> Result<(Self, Checkpoint), StoreError> {
         let saved = context.state.checkpoints(side).get(name).await?.unwrap_or_default();
         let memory = pass.is_live().then(Memory::default);
-        Ok((Self { context, side, pass, name, saved: saved.clone(), count: 0, memory }, saved))
+        let cursor = context.objects[side].traits().cursor(pass.feed());
+        Ok((Self { context, side, pass, name, saved: saved.clone(), count: 0, memory, cursor, roll: None }, saved))
     }
 
     async fn save(&mut self, mut batch: Batch, reached: &Checkpoint) -> Result<(), StoreError> {
@@ -115,65 +127,98 @@ impl<'a> Reader<'a> {
 
     /// False if the window could not be read.
     async fn read(&mut self, checkpoint: &mut Checkpoint, to: Option<Millis>) -> Result<bool, StoreError> {
-        let (context, side, feed) = (self.context, self.side, self.pass.feed());
-        let fault = &context.signals().readers[side][self.pass].fault;
+        let (context, side) = (self.context, self.side);
+        let feed = if self.name == HISTORY { Feed::History } else { self.pass.feed() };
         context.engine.pulse.until(|| context.remote(side).pause_reason().is_none()).await;
         self.count = 0;
-        let failure = match (Scan { context, side, checkpoint, sink: self }).through(to, feed).await {
-            Ok(()) => None,
-            Err(Trouble::Store(error)) => return Err(error),
-            Err(Trouble::Read(system, fault)) => Some((system, fault)),
-            Err(Trouble::Unfit(fault)) => Some((side, fault)),
-        };
-        let Some((side, failure)) = failure else {
-            *fault.lock() = None;
-            return Ok(true);
-        };
-        let about = format!("polling {} for {}", context.remote(side).profile.name, context.state.name);
-        context.engine.log_fault(about, &failure).await;
-        if !context.blames_schema(side, &failure).await
-            && !context.engine.blames_system(context.index, side, &failure).await
-        {
-            if fault.lock().replace(failure.to_string()).is_none() {
-                tracing::warn!(
-                    side = side.name(),
-                    code = failure.code,
-                    "a poll failed; `tandem status` has the reason"
-                );
-            }
-            context.engine.pulse.beat();
-            sleep(failure.retry_after.unwrap_or_default()).await;
+        if self.cursor == Cursor::Whole && self.name != HISTORY {
+            (checkpoint.position, self.roll) = (None, Some(Roll::default()));
         }
-        Ok(false)
+        let outcome = (Scan { context, side, checkpoint, sink: self }).through(to, feed).await;
+        if let Some(roll) = self.roll.take().filter(|_| outcome.is_ok() && feed == Feed::Changes) {
+            check_absent(context, side, roll).await?;
+        }
+        note_outcome(context, side, self.pass, outcome).await
     }
 
     async fn finish(&mut self, checkpoint: &mut Checkpoint, from: Millis) -> Result<(), StoreError> {
         let now = self.context.now();
-        *checkpoint = Checkpoint { from, finished_at: Some(now), ..Checkpoint::default() };
-        if self.count > 0 || self.saved.finished_at.is_none_or(|at| now.since(at) >= IDLE_SAVE) {
+        *checkpoint = Checkpoint { from, finished_at: Some(now), cuts: Vec::new(), ..checkpoint.clone() };
+        if (self.count > 0 && self.cursor == Cursor::Clock)
+            || self.saved.finished_at.is_none_or(|at| now.since(at) >= IDLE_SAVE)
+        {
             self.save(Batch::default(), checkpoint).await?;
         }
         Ok(())
     }
 }
 
+/// False if the reading failed, which is then shown and waited out.
+pub async fn note_outcome(
+    context: &Context,
+    side: Side,
+    pass: Pass,
+    outcome: Result<(), Trouble>,
+) -> Result<bool, StoreError> {
+    let fault = &context.signals().readers[side][pass].fault;
+    let (side, failure) = match outcome {
+        Ok(()) => {
+            *fault.lock() = None;
+            return Ok(true);
+        }
+        Err(Trouble::Store(error)) => return Err(error),
+        Err(Trouble::Read(system, fault)) => (system, fault),
+        Err(Trouble::Unfit(fault)) => (side, fault),
+    };
+    let about = format!("polling {} for {}", context.remote(side).profile.name, context.state.name);
+    context.engine.log_fault(about, &failure).await;
+    if !context.blames_schema(side, &failure).await
+        && !context.engine.blames_system(context.index, side, &failure).await
+    {
+        if fault.lock().replace(failure.to_string()).is_none() {
+            tracing::warn!(side = side.name(), code = failure.code, "a poll failed; `tandem status` has the reason");
+        }
+        context.engine.pulse.beat();
+        sleep(failure.retry_after.unwrap_or_default()).await;
+    }
+    Ok(false)
+}
+
 pub async fn keep_reading(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
-    match pass {
-        Pass::LiveRemovals if context.objects[side].traits().changes_show_deletes => {
+    if pass == Pass::Sweep && context.state.history(side).get(b"").await? != Some(History::Read) {
+        read_history(context, side).await?;
+    }
+    let (traits, own) = (context.objects[side].traits(), &context.mapping.sync.sides[side]);
+    let has_look_back = !context.remote(side).profile.look_back.is_zero();
+    match (pass, traits.cursor(pass.feed())) {
+        (Pass::Answers, _) if own.reach.pulls && context.mapping.sync.direction.leaves(side.other()) => {
+            keep_pulling(context, side).await
+        }
+        (Pass::Live, Cursor::Clock | Cursor::Mark { .. } | Cursor::Whole) => follow(context, side, pass).await,
+        (Pass::LiveRemovals, cursor) if cursor != Cursor::Unpolled && !traits.changes_show_deletes => {
+            follow(context, side, pass).await
+        }
+        (Pass::Sweep | Pass::SweepRemovals, Cursor::Clock) => sweep(context, side, pass).await,
+        (Pass::Sweep | Pass::SweepRemovals, Cursor::Mark { sweeps: true }) if has_look_back => {
+            sweep_marks(context, side, pass).await
+        }
+        _ => {
             *context.signals().readers[side][pass].since.lock() = Millis(i64::MAX);
+            context.engine.pulse.beat();
             Ok(())
         }
-        Pass::Live | Pass::LiveRemovals => follow(context, side, pass).await,
-        Pass::Sweep if context.state.history(side).get(b"").await? != Some(History::Read) => {
-            read_history(context, side).await?;
-            sweep(context, side, pass).await
-        }
-        Pass::Sweep | Pass::SweepRemovals => sweep(context, side, pass).await,
     }
 }
 
 async fn follow(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
     let (remote, signals) = (context.remote(side), &context.signals().readers[side][pass]);
+    // The history gives the first mark.
+    let is_timed = context.objects[side].traits().changes == Cursor::Clock;
+    context
+        .engine
+        .pulse
+        .until(|| is_timed || context.signals().readers[side].history_read.load(Ordering::SeqCst))
+        .await;
     let (mut reader, mut checkpoint) = Reader::open(context, side, pass, pass.name()).await?;
     loop {
         let (next_poll, began, server_time) = (Instant::now() + remote.profile.poll, context.now(), remote.api.time());
@@ -230,6 +275,33 @@ async fn sweep(context: &Context, side: Side, pass: Pass) -> Result<(), StoreErr
     }
 }
 
+/// Each round reads from the mark that the round before the last one ended at, which is at least `look_back` old.
+async fn sweep_marks(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
+    let (remote, signals) = (context.remote(side), &context.signals().readers[side][pass]);
+    let span = remote.profile.look_back.max(remote.profile.poll);
+    let (mut reader, mut checkpoint) = Reader::open(context, side, pass, pass.name()).await?;
+    loop {
+        let began = context.now();
+        let mut wait = checkpoint.finished_at.map_or(Duration::ZERO, |at| (at + span).since(began).min(span));
+        if wait.is_zero() {
+            let from = checkpoint.position.clone();
+            while !reader.read(&mut checkpoint, None).await? {
+                sleep(remote.profile.poll).await;
+            }
+            let ahead = std::mem::replace(&mut checkpoint.ahead, checkpoint.position.take());
+            (checkpoint.position, checkpoint.finished_at, wait) = (ahead.or(from), Some(context.now()), span);
+            reader.save(Batch::default(), &checkpoint).await?;
+        }
+        *signals.since.lock() = began;
+        context.engine.pulse.beat();
+        tokio::select! {
+        biased;
+        () = signals.hurry.notified() => {}
+        () = sleep(wait) => {}
+        }
+    }
+}
+
 async fn read_history(context: &Context, side: Side) -> Result<(), StoreError> {
     let (state, signals) = (&context.state, &context.signals().readers[side]);
     let (mut reader, mut checkpoint) = Reader::open(context, side, Pass::Sweep, HISTORY).await?;
@@ -238,6 +310,16 @@ async fn read_history(context: &Context, side: Side) -> Result<(), StoreError> {
     }
     let mut batch = Batch::default();
     state.checkpoints(side).delete(&mut batch, HISTORY);
+    for pass in [Pass::Live, Pass::Sweep].into_iter().filter(|_| checkpoint.position.is_some()) {
+        let first = Checkpoint {
+            position: checkpoint.position.clone(),
+            finished_at: Some(context.now()),
+            ..Checkpoint::default()
+        };
+        state
+            .checkpoints(side)
+            .update(&mut batch, pass.name(), move |old| old.filter(|it| it.position.is_some()).or(Some(first.clone())));
+    }
     state.history(side).put(&mut batch, b"", &History::Read);
     state.store.commit(batch).await?;
     tracing::info!(side = side.name(), records = reader.count, "history read");

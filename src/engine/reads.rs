@@ -29,7 +29,12 @@ impl<'a> Reads<'a> {
         }
         let graves = self.context.state.graves(side);
         let buried = graves.get_many(&ids).await?;
-        let mut records = self.context.objects[side].read(&ids).await.map_err(|fault| Trouble::Read(side, fault))?;
+        let mut records = if self.context.keeps_copies(side) {
+            let copies = self.context.clues.copies(side).get_many(&ids).await?.into_iter().zip(&ids);
+            copies.map(|(copy, id)| copy.unwrap_or_else(|| Record::absent(id.clone(), Presence::Unseen))).collect()
+        } else {
+            self.context.objects[side].read(&ids).await.map_err(|fault| Trouble::Read(side, fault))?
+        };
         drop_void_keys(self.context, side, &mut records).await?;
         for ((id, mut record), grave) in ids.into_iter().zip(records).zip(buried) {
             match grave {

@@ -8,13 +8,15 @@ use futures_util::future::join_all;
 use tokio::sync::OwnedRwLockReadGuard;
 use tokio::time::{Instant, timeout_at};
 
+use super::flights::Flights;
 use super::gather::{Case, Found, gather};
 use super::settle::Verdict;
 use super::{Context, Trouble};
 use crate::plan::{Conflict, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
+use crate::profile::Repeat;
 use crate::record::{Id, Operation, Print, Record, Side, Sides, Write};
-use crate::retry::{Cause, Fault, Landed, code};
-use crate::store::{Batch, Intent, Priority, StoreError};
+use crate::retry::{Cause, Fault, Landed, Then, code};
+use crate::store::{Batch, Flight, Intent, Priority, StoreError};
 use crate::systems::Written;
 
 pub enum Outcome {
@@ -55,6 +57,7 @@ struct Outgoing<'a> {
     situation: &'a Situation,
     step: Step,
     after: Link,
+    flight: Option<Flight>,
 }
 
 struct Sender<'a> {
@@ -93,7 +96,15 @@ impl Round {
                 Found::Nothing => Outcome::Ended(Verdict::Untried),
                 Found::Situation(situation) => {
                     let plan = decide(&context.mapping, situation, &moment, &mut context.allowance.lock());
-                    Outcome::Ended(sender.adopt(case, situation, plan, &mut calls))
+                    Outcome::Ended(sender.adopt((case, &cases[case]), situation, plan, &mut calls))
+                }
+                Found::Landing(landing) => {
+                    sender.round.made_links |= landing.receipt.is_some();
+                    Outcome::Ended((Flights { context, source: side }).land(
+                        &mut sender.round.batch,
+                        &cases[case].job.id,
+                        landing,
+                    ))
                 }
             };
             sender.round.outcomes.push(outcome);
@@ -120,7 +131,7 @@ impl<'a> Sender<'a> {
             may_thin: false,
         };
         let outcome = |case: &Case| match case.found {
-            Some(Found::Blocked) => Outcome::Blocked,
+            Some(Found::Blocked | Found::Landing(_)) => Outcome::Blocked,
             Some(_) => Outcome::Ended(Verdict::Untried),
             None => Outcome::Failed(setback.clone()),
         };
@@ -131,13 +142,15 @@ impl<'a> Sender<'a> {
     /// Stores what the plan settles without a write, and gives the verdict should its writes succeed.
     fn adopt(
         &mut self,
-        case: usize,
+        (case, Case { flight: old_flight, doubt, .. }): (usize, &Case),
         situation: &'a Situation,
         mut plan: Plan,
         calls: &mut BTreeMap<Operation, Vec<(Write, Outgoing<'a>)>>,
     ) -> Verdict {
         let state = &self.context.state;
-        let verdict = Verdict::of(situation, &plan);
+        let (flights, id, old_flight) =
+            (Flights { context: self.context, source: self.side }, &situation.source.id, old_flight.as_deref());
+        let (verdict, mut has_taken_off) = (Verdict::of(situation, &plan).citing(doubt.as_deref()), false);
         plan.nudges.drain(..).for_each(|(side, work)| self.nudges[side].push(work));
         for mut step in plan.steps {
             if let Some(link) = &step.link {
@@ -148,10 +161,29 @@ impl<'a> Sender<'a> {
                 }
                 self.round.made_links |= step.before.as_ref().is_none_or(|before| before.ids != link.ids);
             }
-            if let Some((write, after)) = step.write.take() {
-                calls.entry(write.operation).or_default().push((write, Outgoing { case, situation, step, after }));
+            if has_taken_off && step.write.is_some() {
+                // A record has one token at a time, so its other counterparts follow.
+                self.nudges[self.side].push(Work::Retry(id.clone()));
+            } else if let Some((mut write, after)) = step.write.take() {
+                let flight =
+                    flights.are_kept().then(|| flights.take_off(old_flight, situation, &write, &after, &step.sent));
+                if let Some(flight) = &flight {
+                    flights.set(&mut self.round.batch, id, old_flight, Some(flight));
+                    (write.token, has_taken_off) = (flight.token.clone(), true);
+                }
+                calls
+                    .entry(write.operation)
+                    .or_default()
+                    .push((write, Outgoing { case, situation, step, after, flight }));
             } else {
                 step.then.into_iter().for_each(|(side, work)| self.nudges[side].push(work));
+            }
+        }
+        // A read has shown that the write in doubt landed, or is no longer wanted.
+        if old_flight.is_some() && !has_taken_off && matches!(verdict, Verdict::Done) {
+            flights.set(&mut self.round.batch, id, old_flight, None);
+            for pair in situation.pairs.iter().filter(|_| situation.source.is_live()).take(1) {
+                flights.report(&mut self.round.batch, id, &pair.link.ids[self.side.other()], None);
             }
         }
         for pair in situation.pairs.iter().filter(|pair| !pair.stored) {
@@ -207,6 +239,10 @@ impl<'a> Sender<'a> {
             sharing.dedup();
             for ((write, outgoing), result) in writes.iter().zip(outgoing).zip(results) {
                 let fault = match result {
+                    Ok(written) if written.is_awaited => {
+                        self.accepted(outgoing, written);
+                        continue;
+                    }
                     Ok(written) => {
                         self.landed(write, outgoing, written);
                         continue;
@@ -215,7 +251,8 @@ impl<'a> Sender<'a> {
                 };
                 let case = outgoing.case;
                 self.failed(outgoing, &fault);
-                let answered = fault.status.is_none() && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer);
+                let answered = matches!(fault.status, None | Some(400 | 409 | 412 | 422))
+                    && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer);
                 let columns = context.objects[target].columns();
                 let blamed = write.values.iter().filter(|(column, _)| fault.fields.contains(&columns[*column].name));
                 self.round.outcomes[case] = Outcome::Failed(Setback {
@@ -225,7 +262,8 @@ impl<'a> Sender<'a> {
                     records: if is_shared(&fault) { sharing.len() } else { 1 },
                     is_about_row: !is_shared(&fault) && answered,
                     is_read: false,
-                    repeatable: !(keyless && write.operation == Operation::Create),
+                    repeatable: write.operation != Operation::Create
+                        || context.mapping.sync.sides[target].reach.repeat != Repeat::Never,
                     fault,
                 });
             }
@@ -250,7 +288,27 @@ impl<'a> Sender<'a> {
         state.store.commit(batch).await
     }
 
-    fn landed(&mut self, write: &Write, Outgoing { situation, step, mut after, .. }: Outgoing, written: Written) {
+    fn flights(&self) -> Flights<'a> {
+        Flights { context: self.context, source: self.side }
+    }
+
+    fn accepted(&mut self, outgoing: Outgoing, written: Written) {
+        if let Some(intent) = outgoing.intent() {
+            doubt(self.context, self.side, intent, true, &mut self.round.batch);
+        }
+        if let Some(flight) = &outgoing.flight {
+            let verdict =
+                self.flights().accepted(&mut self.round.batch, &outgoing.situation.source.id, flight, written);
+            self.round.outcomes[outgoing.case] = Outcome::Ended(verdict);
+        }
+    }
+
+    fn landed(
+        &mut self,
+        write: &Write,
+        Outgoing { case, situation, step, mut after, flight }: Outgoing,
+        written: Written,
+    ) {
         let (target, source) = (self.side.other(), &situation.source);
         tracing::debug!(record = %source.id, counterpart = %written.id, operation = ?write.operation, "written");
         if write.operation == Operation::Create {
@@ -262,6 +320,12 @@ impl<'a> Sender<'a> {
             self.context.signals().written.fetch_add(1, Ordering::Relaxed);
         }
         self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
+        if flight.is_some() {
+            self.flights().set(&mut self.round.batch, &source.id, flight.as_ref(), None);
+        }
+        if !step.sent.is_empty() && matches!(self.round.outcomes[case], Outcome::Ended(Verdict::Done)) {
+            self.flights().report(&mut self.round.batch, &source.id, &after.ids[target], written.number);
+        }
         if let Some((before, now)) = step.retouched {
             let fields =
                 self.context.mapping.fields.iter().filter(|field| step.sent.iter().any(|it| it.slot == field.slot));
@@ -296,7 +360,14 @@ impl<'a> Sender<'a> {
         self.nudges[target].extend(overruled.then(|| Work::Check(link.ids[target].clone())));
     }
 
-    fn failed(&mut self, Outgoing { situation, step, .. }: Outgoing, fault: &Fault) {
+    fn failed(&mut self, Outgoing { situation, step, flight, .. }: Outgoing, fault: &Fault) {
+        // A target may remember a refusal under its key, and give it again to the replay.
+        let rules = &self.context.remote(self.side.other()).api.policy().rules;
+        let is_refused =
+            fault.landed() == Landed::No && (rules.decide(fault).1 == Then::Park || fault.cause == Cause::Stale);
+        if flight.is_some() && is_refused && situation.doubts.is_empty() {
+            self.flights().set(&mut self.round.batch, &situation.source.id, flight.as_ref(), None);
+        }
         step.destroys.iter().for_each(|&what| self.context.allowance.lock().refund(what));
         if fault.landed() != Landed::No && !step.sent.is_empty() {
             let left = step.link.map(|link| link.ids.left);

@@ -9,7 +9,7 @@ use super::{Context, Trouble};
 use crate::record::{Millis, Record, Side};
 use crate::retry::{Fault, Then};
 use crate::store::Checkpoint;
-use crate::systems::{Feed, Window};
+use crate::systems::{Cursor, Feed, Window};
 
 /// Restarts in a row before the window is left for the next poll.
 const MOST_RESTARTS: u32 = 5;
@@ -90,7 +90,8 @@ impl Scan<'_> {
         progress: &mut Progress,
     ) -> Result<Result<(), Fault>, Trouble> {
         let object = &self.context.objects[self.side];
-        let resumes = feed == Feed::Changes && object.traits().resumes;
+        let resumes =
+            object.traits().cursor(feed) != Cursor::Clock || (feed != Feed::Removals && object.traits().resumes);
         let position = self.checkpoint.position.clone().filter(|_| resumes);
         let mut fetched = Some(object.page(feed, window, position.as_deref()).await);
         let mut mid_window = None;
@@ -103,10 +104,14 @@ impl Scan<'_> {
                 mid_window.get_or_insert_with(|| MidWindow::enter(self.context, self.side));
                 progress.pages += 1;
             }
+            if let Some(fault) = &page.skipped {
+                tracing::warn!(side = self.side.name(), code = fault.code, "a listed item has no id, and is left out");
+                self.context.engine.log_fault(format!("listing for {}", self.context.state.name), fault).await;
+            }
             let before = self.checkpoint.position.clone();
             if resumes {
-                self.checkpoint.position = page.next.clone();
-            } else if feed == Feed::Changes && progress.stamps.len() < STAMPS_SAMPLED {
+                self.checkpoint.position = page.next.clone().or(page.resume);
+            } else if feed != Feed::Removals && progress.stamps.len() < STAMPS_SAMPLED {
                 progress.stamps.extend(page.records.iter().map(|record| record.stamp));
             }
             let fetch = async { Some(object.page(feed, window, Some(page.next.as_deref()?)).await) };

@@ -12,6 +12,8 @@ pub enum Verdict {
     /// There was no reason to make an attempt.
     Untried,
     Done,
+    /// The target has said that all went well.
+    Answered,
     Open(Box<Open>),
 }
 
@@ -25,6 +27,16 @@ pub struct Open {
 impl Verdict {
     pub fn failed(fault: Fault, ending: Ending) -> Self {
         Verdict::Open(Box::new(Open { fault, ending, waits: Vec::new(), related: Vec::new() }))
+    }
+
+    /// Adds to a doubtful create's question what became of the create.
+    pub fn citing(mut self, doubt: Option<&Fault>) -> Self {
+        if let (Verdict::Open(open), Some(doubt)) = (&mut self, doubt)
+            && open.fault.code == code::OUTCOME_UNKNOWN
+        {
+            open.fault.message += &format!(" ({doubt})");
+        }
+        self
     }
 
     pub fn of(situation: &Situation, plan: &Plan) -> Self {
@@ -56,7 +68,7 @@ pub async fn settle(
     let mut rota = Rota::load(context).await?;
     for ((case, verdict), old) in ended.into_iter().zip(tickets) {
         match (verdict, old) {
-            (Verdict::Untried | Verdict::Done, None) => {}
+            (Verdict::Untried | Verdict::Done | Verdict::Answered, None) => {}
             (Verdict::Untried, Some(old)) => {
                 let mut new = old.clone();
                 new.warn_if_late(now);
@@ -65,7 +77,8 @@ pub async fn settle(
                     rota.store(&mut batch, Some(&old), new);
                 }
             }
-            (Verdict::Done, Some(old)) => close(context, &old, &mut batch),
+            (Verdict::Done, Some(old)) => close(context, &old, "nothing is left to send", &mut batch),
+            (Verdict::Answered, Some(old)) => close(context, &old, "the target has confirmed it", &mut batch),
             (Verdict::Open(_), Some(old)) if old.is_completed && case.digest == Some(old.digest) => {}
             (Verdict::Open(open), old) => {
                 let fresh = || {
@@ -98,12 +111,12 @@ pub async fn settle(
     Ok(())
 }
 
-fn close(context: &Context, ticket: &Ticket, batch: &mut Batch) {
+fn close(context: &Context, ticket: &Ticket, message: &str, batch: &mut Batch) {
     let (state, now) = (&context.state, context.now());
     if ticket.failure.is_some() {
         tracing::info!(record = %ticket.record, "failure closed");
     }
-    state.close_ticket(batch, ticket, "nothing is left to send", now);
+    state.close_ticket(batch, ticket, message, now);
     state.waiters(ticket.source).delete(batch, &ticket.record);
     for (side, id) in &ticket.related {
         state.enqueue(batch, *side, Priority::Live, vec![Work::Retry(id.clone())], now);
@@ -114,6 +127,7 @@ fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ti
     let (fault, digest, now) = (open.fault.clone(), case.digest.unwrap_or(ticket.digest), context.now());
     let was_replay = case.ticket.as_ref().is_some_and(|ticket| ticket.replay.is_some());
     match (&ticket.replay, was_replay) {
+        _ if let Ending::Awaiting(until) = open.ending => ticket.await_answer(fault, digest, until, now),
         // It was asked for during this attempt, and is owed one of its own.
         (Some(_), false) => return ticket,
         (Some(_), true) if open.ending != Ending::Waiting => {
@@ -129,7 +143,9 @@ fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ti
         None if ticket.is_completed => tracing::info!(record, direction, code, "completed by a handler"),
         None if ticket.has_errand() => tracing::warn!(record, direction, code, "failed, and is with its handler"),
         None => tracing::warn!(record, direction, code, "parked"),
-        Some(_) if code == code::WAITING_FOR_LINK => tracing::debug!(record, direction, "waits for a link"),
+        Some(_) if [code::WAITING_FOR_LINK, code::AWAITING_ANSWER].contains(&&**code) => {
+            tracing::debug!(record, direction, code, "waiting")
+        }
         Some(due) => tracing::info!(record, direction, code, %due, "will be retried"),
     }
     ticket

@@ -41,6 +41,8 @@ pub enum Pass {
     /// It reads the history first.
     Sweep,
     SweepRemovals,
+    /// Of a target whose answers are pulled.
+    Answers,
 }
 
 #[derive(Default)]
@@ -53,11 +55,11 @@ pub struct PassSignals {
 }
 
 impl Pass {
-    pub const ALL: [Pass; 4] = [Pass::Live, Pass::LiveRemovals, Pass::Sweep, Pass::SweepRemovals];
+    pub const ALL: [Pass; 5] = [Pass::Live, Pass::LiveRemovals, Pass::Sweep, Pass::SweepRemovals, Pass::Answers];
 
     /// Of its checkpoint.
     pub fn name(self) -> &'static str {
-        ["live", "live removals", "sweep", "sweep removals"][self as usize]
+        ["live", "live removals", "sweep", "sweep removals", "answers"][self as usize]
     }
 
     pub(super) fn is_live(self) -> bool {

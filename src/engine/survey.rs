@@ -3,14 +3,15 @@
 
 use async_trait::async_trait;
 
+use super::absence::{Roll, drop_copy, keep_copies};
 use super::backlog::Job;
 use super::gather::{Case, Found, gather};
 use super::intake::index;
 use super::named::{check_named, drop_void_keys};
 use super::scan::{Scan, Sink};
 use super::{Context, Trouble};
-use crate::plan::{Gone, Link, Need, Plan, Situation, Work, decide, triage};
-use crate::record::{Id, Print, Record, Side, Sides};
+use crate::plan::{Link, Need, Plan, Situation, Work, decide, triage};
+use crate::record::{Id, Record, Side, Sides};
 use crate::retry::Fault;
 use crate::store::{Batch, Checkpoint, Priority, StoreError, SyncState};
 use crate::systems::Feed;
@@ -42,7 +43,7 @@ struct Sifter<'a> {
     scratch: &'a SyncState,
     observer: &'a dyn Observer,
     side: Side,
-    seen: Vec<Print>,
+    seen: Roll,
 }
 
 /// `context` must be dry.
@@ -53,10 +54,10 @@ pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Obser
     }
     let (context, scratch) = (&context, &scratch);
     let sift = async |side: Side| {
-        let mut sifter = Sifter { context, scratch, observer, side, seen: Vec::new() };
+        let mut sifter = Sifter { context, scratch, observer, side, seen: Roll::default() };
         let mut scan = Scan { context, side, checkpoint: &mut Checkpoint::default(), sink: &mut sifter };
-        scan.through(None, Feed::Changes).await?;
-        sifter.seen.sort_unstable();
+        scan.through(None, Feed::All).await?;
+        sifter.seen.close();
         Ok::<_, Trouble>(sifter.seen)
     };
     let (left, right) = futures_util::try_join!(sift(Side::Left), sift(Side::Right))?;
@@ -80,6 +81,7 @@ impl Sink for Sifter<'_> {
         let ids: Vec<Id> = records.iter().map(|record| record.id.clone()).collect();
         let links = context.state.links_of(side, &ids).await?;
         let (mut clues, mut suspects) = (Batch::default(), Batch::default());
+        keep_copies(context, side, &records, &mut clues).await?;
         for (record, links) in records.into_iter().zip(links) {
             let need = triage(&context.mapping, side, &record, &links, None);
             if links.is_empty() {
@@ -89,7 +91,7 @@ impl Sink for Sifter<'_> {
                 }
                 continue;
             }
-            self.seen.push(Print::of(record.id.as_bytes()));
+            self.seen.add(&record.id);
             if need != Need::Nothing && side == Side::Right {
                 suspect(self.scratch, side, Work::Retry(record.id.clone()), &mut suspects);
             }
@@ -121,18 +123,21 @@ fn suspect(scratch: &SyncState, side: Side, work: Work, batch: &mut Batch) {
     });
 }
 
-async fn suspect_the_unseen(context: &Context, scratch: &SyncState, seen: Sides<Vec<Print>>) -> Result<(), StoreError> {
+async fn suspect_the_unseen(context: &Context, scratch: &SyncState, seen: Sides<Roll>) -> Result<(), StoreError> {
     let mut pages = context.state.links().pages(b"", 2000);
     while let Some(links) = pages.next().await? {
-        let mut batch = Batch::default();
+        let (mut batch, mut copies) = (Batch::default(), Batch::default());
         for (_, link) in links {
-            let is_missing = |side: Side| {
-                link.gone[side] == Gone::No && seen[side].binary_search(&Print::of(link.ids[side].as_bytes())).is_err()
-            };
+            let is_missing =
+                |side: Side| !context.mapping.sync.sides[side].reach.is_blind() && seen[side].misses(&link, side);
+            for side in Side::BOTH.into_iter().filter(|&side| is_missing(side)) {
+                drop_copy(context, &context.clues, side, &link.ids[side], &mut copies);
+            }
             if Side::BOTH.into_iter().any(is_missing) {
                 suspect(scratch, Side::Left, Work::Retry(link.ids.left), &mut batch);
             }
         }
+        context.clues.store.commit_lazily(copies).await?;
         scratch.store.commit_lazily(batch).await?;
     }
     Ok(())
@@ -208,7 +213,7 @@ pub async fn inspect(context: &Context, side: Side, work: Vec<Work>) -> Result<V
         let moment = context.moment(&gathered.parents);
         for (case, found) in cases.into_iter().zip(gathered.found) {
             match found {
-                Found::Nothing => {}
+                Found::Nothing | Found::Landing(_) => {}
                 Found::Blocked => jobs.push(case.job),
                 Found::Situation(situation) => {
                     let plan = decide(&context.mapping, &situation, &moment, &mut context.allowance.lock());

@@ -4,26 +4,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use async_trait::async_trait;
-use bytes::Bytes;
+
 use reqwest::Method;
-use reqwest::header::CONTENT_TYPE;
-use secrecy::{ExposeSecret, SecretString};
+
+use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
-use url::Url;
 
 use super::throttle::Throttle;
-use super::{Connections, Reply, Secrets, Wire};
+use super::{Call, Connections, Reply, Secrets, Session, Wire};
 use crate::profile::SystemProfile;
 use crate::record::Millis;
 use crate::retry::{CallBudget, CallPolicy, Cause, Fault, Step};
 
 const DEAD_TOKENS_BEFORE_PAUSE: u32 = 3;
-
-pub struct Session {
-    pub token: SecretString,
-    /// What the paths of calls are appended to.
-    pub base: Url,
-}
 
 /// What differs between vendors.
 #[async_trait]
@@ -43,56 +36,6 @@ pub trait Dialect: Send + Sync {
     /// A reason to make no calls but probes.
     fn objection(&self) -> Option<Fault> {
         None
-    }
-}
-
-/// Makes a body from the session's token.
-type SignedBody = Box<dyn Fn(&str) -> String + Send + Sync>;
-
-pub struct Call {
-    method: Method,
-    path: String,
-    query: Vec<(&'static str, String)>,
-    headers: Vec<(&'static str, &'static str)>,
-    body: Option<Bytes>,
-    signed_body: Option<SignedBody>,
-    repeatable: bool,
-}
-
-impl Call {
-    pub fn new(method: Method, path: impl Into<String>) -> Self {
-        let (query, headers) = (Vec::new(), Vec::new());
-        Self { method, path: path.into(), query, headers, body: None, signed_body: None, repeatable: true }
-    }
-
-    /// Adds to the path one segment, which may hold any text.
-    pub fn segment(mut self, text: &str) -> Self {
-        self.path.push('/');
-        self.path.extend(url::form_urlencoded::byte_serialize(text.as_bytes()).map(|part| part.replace('+', "%20")));
-        self
-    }
-
-    pub fn query(mut self, name: &'static str, value: impl Into<String>) -> Self {
-        self.query.push((name, value.into()));
-        self
-    }
-
-    pub fn header(mut self, name: &'static str, value: &'static str) -> Self {
-        self.headers.push((name, value));
-        self
-    }
-
-    pub fn json(self, body: impl Into<Bytes>) -> Self {
-        Self { body: Some(body.into()), ..self.header(CONTENT_TYPE.as_str(), "application/json") }
-    }
-
-    pub fn signed_body(self, make: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
-        Self { signed_body: Some(Box::new(make)), ..self }
-    }
-
-    /// For a read that moves a cursor on the server: sent again, it could skip a page.
-    pub fn unrepeatable(self) -> Self {
-        Self { repeatable: false, ..self }
     }
 }
 
@@ -150,8 +93,12 @@ impl Client {
         drop(self.0.login.lock().await);
     }
 
-    /// Sends it until `parse` accepts a reply or the call layer gives up.
     pub async fn read<T>(&self, call: Call, parse: impl Fn(&[u8]) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.read_reply(call, move |reply| parse(&reply.body)).await
+    }
+
+    /// Sends it until `parse` accepts a reply or the call layer gives up.
+    pub async fn read_reply<T>(&self, call: Call, parse: impl Fn(&Reply) -> Result<T, Fault>) -> Result<T, Fault> {
         let mut budget = CallBudget::default();
         loop {
             let fault = match self.once(&call, false, &parse).await {
@@ -167,31 +114,45 @@ impl Client {
     }
 
     pub async fn write<T>(&self, call: Call, parse: impl Fn(&[u8]) -> Result<T, Fault>) -> Result<T, Fault> {
+        self.write_reply(call, move |reply| parse(&reply.body)).await
+    }
+
+    pub async fn write_reply<T>(&self, call: Call, parse: impl Fn(&Reply) -> Result<T, Fault>) -> Result<T, Fault> {
         self.once(&call, true, &parse).await
     }
 
     /// One read, which no objection holds back, since its reply may lift the objection.
     pub async fn probe(&self, call: Call) -> Result<(), Fault> {
-        let reply = self.exchange(&call, false).await.map_err(|fault| self.finish(&call.method, fault))?;
-        serde_json::from_slice::<serde::de::IgnoredAny>(&reply.body)?;
+        let reply = self.ping(call).await?;
+        if reply.status != 204 {
+            serde_json::from_slice::<serde::de::IgnoredAny>(&reply.body)?;
+        }
         self.0.dialect.objection().map_or(Ok(()), Err)
+    }
+
+    pub async fn ping(&self, call: Call) -> Result<Reply, Fault> {
+        self.exchange(&call, false).await.map_err(|fault| self.finish(&call.method, fault))
+    }
+
+    pub fn clean(&self, fault: Fault) -> Fault {
+        self.0.secrets.clean(fault)
     }
 
     /// Readies a fault found inside a reply to be stored and shown.
     pub fn finish(&self, method: &Method, fault: Fault) -> Fault {
-        self.0.secrets.clean(Fault { method: Some(method.to_string()), ..fault })
+        self.clean(Fault { method: Some(method.to_string()), ..fault })
     }
 
     async fn once<T>(
         &self,
         call: &Call,
         is_write: bool,
-        parse: &impl Fn(&[u8]) -> Result<T, Fault>,
+        parse: &impl Fn(&Reply) -> Result<T, Fault>,
     ) -> Result<T, Fault> {
         if let Some(objection) = self.0.dialect.objection() {
             return Err(objection);
         }
-        let parsed = self.exchange(call, is_write).await.and_then(|reply| parse(&reply.body));
+        let parsed = self.exchange(call, is_write).await.and_then(|reply| parse(&reply));
         parsed.map_err(|fault| self.finish(&call.method, fault))
     }
 
@@ -203,11 +164,11 @@ impl Client {
             let session = self.session(dead.take()).await?;
             let slot = throttle.admit(is_write).await;
             self.0.calls.fetch_add(1, Ordering::Relaxed);
-            let reply = wire.send(self.request(call, &session)?).await?;
+            let reply = wire.send(call.request(&session, wire)?).await?;
             drop(slot);
             tracing::trace!(method = %call.method, path = call.path, status = reply.status, "call");
             dialect.observe(&reply);
-            if reply.is_success() {
+            if call.accepts(&reply) {
                 wire.note_date(&reply);
                 return Ok(reply);
             }
@@ -224,25 +185,6 @@ impl Client {
             }
             dead = Some(session);
         }
-    }
-
-    fn request(&self, call: &Call, session: &Session) -> Result<reqwest::RequestBuilder, Fault> {
-        let url = format!("{}{}", session.base.as_str().trim_end_matches('/'), call.path);
-        let mut url = Url::parse(&url).map_err(Fault::malformed)?;
-        if !call.query.is_empty() {
-            // Not every server reads `+` as a space.
-            let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&call.query).finish();
-            url.set_query(Some(&query.replace('+', "%20")));
-        }
-        let token = session.token.expose_secret();
-        let request = self.0.wire.request(call.method.clone(), url)?.bearer_auth(token);
-        let request = call.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-        Ok(match (&call.signed_body, &call.body) {
-            (Some(make), _) => request.body(make(token)),
-            (None, Some(body)) => request.body(body.clone()),
-            (None, None) if call.method == Method::POST => request.header("Content-Length", "0"),
-            (None, None) => request,
-        })
     }
 
     /// The present session, unless that is the `dead` one. Calls that waited for a login share its outcome.

@@ -1,13 +1,15 @@
 //! Calls to a system: its session, its limits, and the call layer for reads.
 //! A write is sent once from here, because the engine must read its target again before it resends.
 
+mod call;
 mod client;
 mod oauth;
 mod secrets;
 mod throttle;
 mod wire;
 
-pub use client::{Call, Client, Dialect, Session};
+pub use call::{Call, Session};
+pub use client::{Client, Dialect};
 pub use oauth::login_fault;
 pub use secrets::Secrets;
 pub use wire::{Connections, Reply, Wire};

@@ -51,9 +51,10 @@ pub struct Wire {
 }
 
 pub struct Reply {
+    pub url: Url,
     pub status: u16,
     pub headers: HeaderMap,
-    pub body: Vec<u8>,
+    pub body: bytes::Bytes,
 }
 
 impl Wire {
@@ -68,15 +69,15 @@ impl Wire {
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Fault> {
         let mut response = request.send().await.map_err(transport_fault)?;
         let headers = std::mem::take(response.headers_mut());
-        let mut reply = Reply { status: response.status().as_u16(), headers, body: Vec::new() };
+        let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| length.min(1 << 22) as usize));
         while let Some(bytes) = response.chunk().await.map_err(transport_fault)? {
-            if reply.body.len() + bytes.len() > LARGEST_REPLY {
+            if body.len() + bytes.len() > LARGEST_REPLY {
                 let message = format!("the reply is over {} MiB", LARGEST_REPLY >> 20);
                 return Err(Fault::new(Cause::Garbled, code::REPLY_TOO_LARGE, message));
             }
-            reply.body.extend_from_slice(&bytes);
+            body.extend_from_slice(&bytes);
         }
-        Ok(reply)
+        Ok(Reply { url: response.url().clone(), status: response.status().as_u16(), headers, body: body.into() })
     }
 
     pub fn note_date(&self, reply: &Reply) {

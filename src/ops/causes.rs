@@ -73,7 +73,7 @@ pub(super) fn advice(code: &str) -> &'static str {
         code::WAITING_FOR_LINK => "See to the record that it refers to. It follows by itself once that one is linked.",
         code::LOOP => "A trigger or a rule keeps changing the field back. Find it, stop it, and replay.",
         code::NOT_MERGEABLE => {
-            "Salesforce cannot merge this object. Merge the records by hand, or add a merge service."
+            "The target cannot merge this object. Merge the records by hand, or add a merge service."
         }
         code::CONFLICT => "The two sides hold different values. Choose the side to keep.",
         code::AMBIGUOUS_MATCH => "Several records could be its counterpart. Choose one, or create a new one.",
@@ -82,6 +82,13 @@ pub(super) fn advice(code: &str) -> &'static str {
         code::MASS_CHANGE => "Unusually many were deleted, merged or cleared. If that was meant, replay them by code.",
         code::OUTCOME_UNKNOWN => "Look for the record in the target. If it is not there, replay to create it.",
         code::COUNTERPART_DELETED => "Its counterpart was deleted. Replay to create a new one, or complete.",
+        code::POINTER_NOT_FOUND => "The reply is not as the profile describes it. Correct the profile, and replay.",
+        code::FIELD_ABSENT => "If the field was cleared, set absent = \"blank\" on its object, and replay.",
+        code::NOT_SUPPORTED => "Describe that call in the profile and replay, or make the change by hand and complete.",
+        code::AWAITING_ANSWER => "The target has accepted it. It ends by itself when the answer comes.",
+        code::ANSWER_TIMEOUT => {
+            "Ask the target what became of it. A late answer closes it, and a replay sends it again."
+        }
         "CHANGE_REQUEST" => "The Reltio client may only suggest changes. Give it the right to update, and replay.",
         "FIELD_CUSTOM_VALIDATION_EXCEPTION" => {
             "A validation rule refused it. Correct the source record, or change the rule and replay."

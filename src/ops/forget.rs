@@ -78,6 +78,7 @@ async fn erase_history(state: &SyncState, ids: &Sides<Vec<Id>>, batch: &mut Batc
 /// What is still to be done stays to be done, but will be read afresh.
 async fn erase_work(state: &SyncState, side: Side, ids: &[Id], batch: &mut Batch) -> Result<usize, StoreError> {
     let mut erased = 0;
+    ids.iter().for_each(|id| state.copies(side).delete(batch, id));
     for old in state.tickets(side).get_many(ids).await?.into_iter().flatten() {
         let mut ticket = old.clone();
         ticket.fault.message = ERASED.into();

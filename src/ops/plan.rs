@@ -85,6 +85,7 @@ impl Operation for DryRun {
             let cost = Side::BOTH.map(|side| {
                 let calls = |((action, _, _), (count, _)): (&Heading, &(u64, _))| match *action {
                     "delete" | "restore" | "merge" if !traits[side].removes_in_bulk => *count,
+                    _ if !traits[side].writes_in_bulk => *count,
                     _ => count.div_ceil(remotes[side].profile.batch_size as u64),
                 };
                 Cost {

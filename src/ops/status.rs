@@ -42,6 +42,8 @@ pub struct SystemStatus {
     /// Since `run` started.
     pub calls: u64,
     pub allowance: Option<Allowance>,
+    /// When its webhook last said that something had changed.
+    pub last_notice: Option<jiff::Timestamp>,
 }
 
 /// Of calls in a day, shared by everything that uses the system.
@@ -123,6 +125,7 @@ async fn systems(tenant: &Tenant) -> Vec<SystemStatus> {
             reason,
             calls,
             allowance,
+            last_notice: tenant.store.notices().get(&system.name).await.ok().flatten().map(|at| at.timestamp()),
         });
     }
     systems

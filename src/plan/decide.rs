@@ -7,6 +7,7 @@ use super::mapping::Snag;
 use super::merge::Change;
 use super::triage::key_holder;
 use super::*;
+use crate::profile::Repeat;
 use crate::record::{Id, Operation, Print, Record, Side, Sides, Value, Write};
 use crate::retry::{Fault, code};
 
@@ -78,7 +79,7 @@ impl Planner<'_> {
             return;
         }
         let asked = self.situation.answer.as_ref().is_some_and(|answer| answer.create);
-        let keyless = !self.mapping.sync.sides[side.other()].stores_key();
+        let is_unrepeatable = self.mapping.sync.sides[side.other()].reach.repeat == Repeat::Never;
         // An approval covers the creates that the person could know of, and not the one that it leads to.
         let waiver = self.situation.answer.as_ref().filter(|_| asked || self.situation.approves(code::OUTCOME_UNKNOWN));
         let is_waived = |doubt: &Unconfirmed| waiver.is_some_and(|answer| doubt.at < answer.at);
@@ -92,8 +93,8 @@ impl Planner<'_> {
         } else if !ambiguous.is_empty() && !asked {
             let message = format!("it shares a match key with {}, and no one pair stands out", ambiguous.join(", "));
             self.hold(code::AMBIGUOUS_MATCH, message);
-        } else if keyless && doubts.iter().any(|doubt| !is_waived(doubt)) {
-            let message = "a create got no clear answer, and with no link field it cannot be looked up; \
+        } else if is_unrepeatable && doubts.iter().any(|doubt| !is_waived(doubt)) {
+            let message = "a create got no clear answer, and there is no key to look it up by; \
                            if the record is not there, a replay creates it";
             self.hold(code::OUTCOME_UNKNOWN, message);
         } else if asked || self.mapping.sync.create.leaves(*side) {
@@ -138,7 +139,16 @@ impl Planner<'_> {
         }
         let mut link = Link::new(*side, source.id.clone(), Id::default());
         link.confirm(&step.sent);
-        link.doubt_creates(self.situation.doubts.iter().filter(|doubt| doubt.may_yet_land(self.moment.now)).cloned());
+        // Under one idempotency key, the target keeps whichever sending came first.
+        let is_replayed = |doubt: &Unconfirmed| {
+            self.mapping.sync.sides[target].reach.repeat == Repeat::Token && doubt.fields != step.sent
+        };
+        let doubts = || self.situation.doubts.iter();
+        for sent in step.sent.iter().filter(|sent| doubts().any(|it| is_replayed(it) && !it.fields.contains(sent))) {
+            link.owe(sent.slot, sent.prints, *side);
+            step.then = vec![(*side, Work::Check(source.id.clone()))];
+        }
+        link.doubt_creates(doubts().filter(|doubt| doubt.may_yet_land(self.moment.now) || is_replayed(doubt)).cloned());
         write.store_key = self.mapping.writes_key(target);
         link.keyed[target] = write.store_key;
         step.before = replaced.filter(|pair| pair.stored).map(|pair| pair.link.clone());
@@ -205,6 +215,13 @@ impl Planner<'_> {
                 step.sent.push(change.sent);
             }
         }
+        if self.mapping.sync.sides[other].reach.needs_all_fields
+            && !write.values.is_empty()
+            && !self.fill_up(&mut write)
+        {
+            write.values.clear();
+            step.sent.clear();
+        }
         after.confirm(&step.sent);
         if let Some(target) = pair.target.as_ref().filter(|_| pair.target_has_ticket) {
             step.retouched =
@@ -213,6 +230,19 @@ impl Planner<'_> {
         step.link = Some(link);
         step.write = (store_key || !write.values.is_empty()).then_some((write, after));
         self.plan.steps.push(step);
+    }
+
+    /// Adds the fields that have not changed. False if one cannot be sent, since leaving it out would clear it.
+    fn fill_up(&self, write: &mut Write) -> bool {
+        let Situation { side, source, .. } = self.situation;
+        for field in self.mapping.fields.iter().filter(|field| field.spec.direction.leaves(*side)) {
+            let is_sent = |column: &usize| write.values.iter().any(|(sent, _)| sent == column);
+            if let Some(column) = field.spec.ends[side.other()].column().filter(|column| !is_sent(column)) {
+                let Ok(value) = field.translate(*side, source, self.moment.parents) else { return false };
+                write.values.push((column, value));
+            }
+        }
+        self.plan.faults.is_empty()
     }
 
     fn nudge_target(&mut self, pair: &Pair, target: &Record, link: &Link, occupied: bool, has_won: bool) {

@@ -69,7 +69,7 @@ impl Mapping {
     pub fn in_scope(&self, side: Side, record: &Record) -> bool {
         self.only[side].iter().all(|(column, kind, allowed)| match record.value(*column) {
             Value::Unread => false,
-            Value::Null => allowed.contains(&kind.loose_print("")),
+            Value::Null | Value::Absent => allowed.contains(&kind.loose_print("")),
             value => value.items().iter().any(|item| allowed.contains(&kind.loose_print(item))),
         })
     }
@@ -142,7 +142,7 @@ impl Field {
     pub fn value(&self, side: Side, record: &Record) -> Result<Value, String> {
         match &self.spec.ends[side] {
             End::Column(column) => Ok(record.value(*column).clone()),
-            End::Constant(text) => Ok(Value::Text(text.clone())),
+            End::Constant(value) => Ok(value.clone()),
             End::Template(template) => template.render(record),
         }
     }
@@ -186,7 +186,11 @@ impl Field {
         }
         if !self.spec.list || value == Value::Compound {
             let value = match value {
-                Value::Text(text) if !text.trim_ascii().is_empty() => Value::Text(self.equivalent(source, text)?),
+                blank if blank.is_blank() => blank,
+                Value::Text(text) | Value::Json(text) if !self.spec.values.is_empty() => {
+                    Value::Text(self.equivalent(source, text)?)
+                }
+                Value::Text(text) if target.kind == Kind::Untyped => self.columns[source].kind.untyped(text),
                 other => other,
             };
             return target.kind.accept(&value).map_err(unfit);
@@ -220,7 +224,7 @@ impl Field {
 
     fn parent(&self, side: Side, value: &Value) -> Option<Parent> {
         match (self.spec.references, value) {
-            (Some(sync), Value::Text(id)) if !value.is_blank() => {
+            (Some(sync), Value::Text(id) | Value::Json(id)) if !value.is_blank() => {
                 Some(Parent { sync, side, id: id.trim().trim_start_matches("entities/").into() })
             }
             _ => None,

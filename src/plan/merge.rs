@@ -61,7 +61,12 @@ pub fn compare<'a>(
     let edits = Sides::from_fn(|side| replay.filter(|it| it.0 == side).map_or(&[][..], |(_, answer)| &answer.edits));
     let mut merge = Merge::default();
     for field in mapping.fields.iter().filter(|field| !field.spec.on_create_only) {
-        let seen = Sides::from_fn(|side| field.print(side, records[side]));
+        // A target that cannot be read is taken to hold what it was last sent.
+        let seen = Sides::from_fn(|side| match link.base(field.slot)[side] {
+            _ if !mapping.sync.sides[side].reach.is_blind() => field.print(side, records[side]),
+            Print::UNKNOWN => field.print_of(side, &Value::Null),
+            sent => sent,
+        });
         if seen.left == Print::UNKNOWN || seen.right == Print::UNKNOWN {
             continue;
         }
@@ -92,7 +97,10 @@ struct Rivals<'a, 'r> {
 impl<'a> Rivals<'a, '_> {
     fn settle(&self, link: &mut Link, keep: Option<Side>, merge: &mut Merge<'a>) {
         let (field, seen, base) = (self.field, self.seen, link.base(self.field.slot));
-        if Side::BOTH.into_iter().any(|source| self.agrees_from(source)) {
+        let is_unsure = |side: Side| {
+            self.mapping.sync.sides[side].reach.is_blind() && link.owed.contains(&(field.slot, side.other()))
+        };
+        if Side::BOTH.into_iter().any(|source| self.agrees_from(source)) && !Side::BOTH.into_iter().any(is_unsure) {
             return link.set_base(field.slot, seen);
         }
         merge.differing.push(&field.name);
@@ -134,6 +142,12 @@ impl<'a> Rivals<'a, '_> {
             let message =
                 format!("{} cannot be updated: it is set only on create, or is read-only", field.columns[target].name);
             return merge.held[source].push(Fault::local(code::CREATE_ONLY_FIELD, message));
+        }
+        if self.value(source) == Value::Absent && field.edit(source, self.edits[source]).is_none() {
+            let name = &field.columns[source].name;
+            let message =
+                format!("the record no longer has {name}; if its API leaves out blank fields, set absent = \"blank\"");
+            return merge.held[source].push(Fault::local(code::FIELD_ABSENT, message));
         }
         match field.translate_edited(source, self.records[source], self.edits[source], self.moment.parents) {
             Ok(value) => {

@@ -27,7 +27,7 @@ impl Mapping {
     pub fn clues(&self, side: Side, record: &Record) -> Vec<Clue> {
         let held = record.keys.iter().chain(&record.ended_keys).map(|id| Clue::holds(id));
         let keys = (0..self.sync.match_keys.len()).flat_map(|key| self.match_clues(side, record, key));
-        held.chain(keys).collect()
+        held.chain(self.sync.shares_ids().then(|| Clue::holds(&record.id))).chain(keys).collect()
     }
 
     /// Empty if any part of the key is blank, or if the record is not there to be matched.

@@ -10,7 +10,7 @@ use super::sync::{Outline, RawConflict, RawDirection};
 use super::template::Template;
 use super::units::{Scalar, choice};
 use super::{ProfileError, SideProfile, nearest};
-use crate::record::{Direction, Side, Sides, Text};
+use crate::record::{Direction, Side, Sides, Text, Value};
 
 #[derive(Clone, Debug)]
 pub struct FieldProfile {
@@ -31,7 +31,7 @@ pub struct FieldProfile {
 pub enum End {
     /// An index into the side's columns.
     Column(usize),
-    Constant(Text),
+    Constant(Value),
     Template(Arc<Template>),
 }
 
@@ -66,6 +66,11 @@ impl NestedPath {
         let sound = [&attribute, &key, &leaf].iter().all(|part| is_api_name(part)) && !value.is_empty();
         sound.then_some(Self { attribute, selector: (key, value), leaf })
     }
+}
+
+/// What was typed as a bare number or flag stays one, in a field that has no type.
+pub(super) fn bare_or_text(text: &str, is_bare: bool) -> Value {
+    if is_bare { Value::Json(text.into()) } else { Value::text(text) }
 }
 
 /// These names go into queries, filters and URLs as they are.
@@ -148,7 +153,7 @@ impl RawField {
         };
         let own = column(target, name)?;
         let other = match (&self.value, &self.template) {
-            (Some(constant), None) => End::Constant(constant.0.as_str().into()),
+            (Some(constant), None) => End::Constant(bare_or_text(constant.0.as_str(), constant.1)),
             (None, Some(source)) => {
                 let template = Template::new(source.clone(), |name| sides[target.other()].column(name));
                 End::Template(Arc::new(template.map_err(|why| place.at("template").error(why))?))

@@ -8,10 +8,10 @@ use serde::Deserialize;
 
 use super::diagnose::Place;
 use super::reference::RawReference;
-use super::template::Wording;
+use super::template::{FAULT_FACTS, SUCCESS_FACTS, Wording};
 use super::units::{Interval, Scalar, choice};
-use super::{ProfileError, Reference, SyncProfile, check_name, nearest};
-use crate::record::Side;
+use super::{ProfileError, Reference, SideProfile, SyncProfile, check_name, nearest};
+use crate::record::{Direction, Side, Sides};
 use crate::retry::DEFAULT_QUEUE;
 
 const STEP_NAMES: [&str; 6] = ["retry", "write_back", "notify", "park", "complete", "raise"];
@@ -145,16 +145,7 @@ fn step(raw: &Value, place: &Place) -> Result<HandlerStep, ProfileError> {
             Ok(HandlerStep::Retry { count, period: period.map_or(Duration::from_secs(60), |span| span.0) })
         }
         ("notify", Some(body)) => Ok(HandlerStep::Notify(read::<RawReference>(body, place)?.url_at(place.clone())?)),
-        ("write_back", Some(body)) => {
-            let fields: BTreeMap<String, Scalar> = read(body, place)?;
-            if fields.is_empty() {
-                return Err(place.error("name a field to write"));
-            }
-            let field = |(name, text): (String, Scalar)| {
-                Ok((name.trim().into(), Wording::new(text.0).map_err(|why| place.at(&name).error(why))?))
-            };
-            fields.into_iter().map(field).collect::<Result<_, _>>().map(HandlerStep::WriteBack)
-        }
+        ("write_back", Some(body)) => wordings(read(body, place)?, &FAULT_FACTS, place).map(HandlerStep::WriteBack),
         ("complete" | "raise", _) => Err(place.error(format!("write this step as \"{name}\", with no value"))),
         (_, None) if STEP_NAMES.contains(&name.as_str()) => Err(place.error(format!("write {{ {name} = … }}"))),
         _ => Err(place.error(format!("unknown step `{name}`{}", nearest(&name, STEP_NAMES)))),
@@ -168,23 +159,77 @@ fn read<'a, T: Deserialize<'a>>(body: &Value, place: &Place) -> Result<T, Profil
 fn park(raw: RawPark, place: &Place) -> Result<HandlerStep, ProfileError> {
     let queue = raw.queue.as_deref().unwrap_or(DEFAULT_QUEUE).trim().to_owned();
     check_name(&queue).map_err(|why| place.error(why))?;
-    let assignee = raw.assignee.map(Wording::new).transpose().map_err(|why| place.at("assignee").error(why))?;
+    let assignee = raw
+        .assignee
+        .map(|text| Wording::new(Scalar(text, false), &FAULT_FACTS))
+        .transpose()
+        .map_err(|why| place.at("assignee").error(why))?;
     Ok(HandlerStep::Park { queue, assignee })
 }
 
+fn wordings(
+    fields: BTreeMap<String, Scalar>,
+    facts: &[&str],
+    place: &Place,
+) -> Result<Vec<(String, Wording)>, ProfileError> {
+    if fields.is_empty() {
+        return Err(place.error("name a field to write"));
+    }
+    let field = |(name, text): (String, Scalar)| {
+        Ok((name.trim().into(), Wording::new(text, facts).map_err(|why| place.at(&name).error(why))?))
+    };
+    fields.into_iter().map(field).collect()
+}
+
+/// A write-back to a field that the sync carries would be taken for an edit, and be sent again without end.
+fn first_in_use<'a>(fields: &'a [(String, Wording)], side: &SideProfile) -> Option<&'a String> {
+    let is_read = |name: &&String| side.columns.iter().chain(&side.link_field).any(|it| side.is_same_field(it, name));
+    fields.iter().map(|(name, _)| name).find(is_read)
+}
+
 impl Handler {
-    /// A write-back to a field that the sync carries would be taken for an edit, and fail again without end.
     pub(super) fn check_write_backs(&self, sync: &SyncProfile, source: Side) -> Result<(), ProfileError> {
-        let side = &sync.sides[source];
         for (index, step) in self.steps.iter().enumerate().filter(|_| self.source.is_none_or(|own| own == source)) {
-            let HandlerStep::WriteBack(fields) = step else { continue };
-            let is_read =
-                |name: &str| side.columns.iter().chain(&side.link_field).any(|it| it.eq_ignore_ascii_case(name));
-            if let Some((name, _)) = fields.iter().find(|(name, _)| is_read(name)) {
+            if let HandlerStep::WriteBack(fields) = step
+                && let Some(name) = first_in_use(fields, &sync.sides[source])
+            {
                 let place = self.place.at("steps").at(index).at("write_back").at(name);
                 return Err(place.error(format!("the sync `{}` uses this field; write back to another", sync.name)));
             }
         }
         Ok(())
+    }
+}
+
+/// What is written to a source record once its change has arrived.
+#[derive(Clone, Debug)]
+pub struct OnSuccess {
+    pub source: Side,
+    pub write_back: Vec<(String, Wording)>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub(super) struct RawOnSuccess {
+    direction: Option<RawSource>,
+    write_back: BTreeMap<String, Scalar>,
+}
+
+impl RawOnSuccess {
+    pub fn validate(
+        self,
+        direction: Direction,
+        sides: &Sides<SideProfile>,
+        place: &Place,
+    ) -> Result<OnSuccess, ProfileError> {
+        let only = Side::BOTH.into_iter().find(|side| !direction.leaves(side.other()));
+        let source = self.direction.and_then(|raw| raw.0).or(only).filter(|side| direction.leaves(*side));
+        let source =
+            source.ok_or_else(|| place.error("say with `direction` which of the sync's directions this is for"))?;
+        let write_back = wordings(self.write_back, &SUCCESS_FACTS, &place.at("write_back"))?;
+        if let Some(name) = first_in_use(&write_back, &sides[source]) {
+            return Err(place.at("write_back").at(name).error("the sync uses this field; write back to another"));
+        }
+        Ok(OnSuccess { source, write_back })
     }
 }

@@ -1,14 +1,18 @@
 //! Profiles: one TOML file for each tenant, read once into types that cannot be invalid.
 
+mod access;
 mod diagnose;
 mod field;
 mod handler;
 mod reference;
+pub mod rest;
 mod retry;
+mod side;
 mod sync;
 mod system;
 mod template;
 mod units;
+mod webhook;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -20,14 +24,17 @@ use figment::Figment;
 use figment::providers::{Format, Toml};
 use serde::Deserialize;
 
+pub use access::{Access, Auth, Carrier, LoginCall};
 pub use diagnose::{ProfileError, nearest};
 pub use field::{ConflictPolicy, End, FieldProfile, NestedPath};
-pub use handler::{Handler, HandlerStep, Queue, Sharing};
+pub use handler::{Handler, HandlerStep, OnSuccess, Queue, Sharing};
 pub use reference::{Reference, checked_url};
-pub use sync::{Consent, SideProfile, SyncProfile};
-pub use system::{Access, Auth, SalesforceOptions, SystemKind, SystemProfile};
-pub use template::{Told, Wording};
-pub use units::Rate;
+pub use side::{Reach, Repeat, SideProfile};
+pub use sync::{Consent, SyncProfile};
+pub use system::{SalesforceOptions, SystemKind, SystemProfile};
+pub use template::{Event, Told, Wording};
+pub use units::{Rate, Scalar};
+pub use webhook::{Hash, Proof, Webhook};
 
 use crate::record::Side;
 use crate::retry::ReplayPolicy;
@@ -138,8 +145,9 @@ impl Profile {
         [&sync.on_fault, &self.systems[sync.sides[source.other()].system].on_fault, &self.on_fault]
     }
 
-    /// Looks up each `notify` URL, so that one that is missing is found before it is needed.
+    /// Looks up each `notify` URL and each webhook's secret, so that one that is missing is found before it is needed.
     pub fn check_webhooks(&self) -> Result<(), ProfileError> {
+        self.systems.iter().flat_map(|system| &system.webhook).try_for_each(|it| it.secret.secret().map(drop))?;
         self.each_handler().flat_map(|(.., handler)| &handler.steps).try_for_each(|step| match step {
             HandlerStep::Notify(url) => url.url().map(drop),
             _ => Ok(()),
@@ -148,6 +156,7 @@ impl Profile {
 
     fn each_handler(&self) -> impl Iterator<Item = (&SyncProfile, Side, &Handler)> {
         let ways = self.syncs.iter().flat_map(|sync| Side::BOTH.map(|source| (sync, source)));
+        let ways = ways.filter(|(sync, source)| sync.direction.leaves(*source));
         ways.flat_map(|(sync, source)| {
             self.handlers(sync, source).into_iter().flatten().map(move |it| (sync, source, it))
         })

@@ -73,6 +73,10 @@ impl Reference {
         }
     }
 
+    pub fn is_in_place(&self) -> bool {
+        matches!(self.raw, RawReference::Literal(_))
+    }
+
     pub fn url(&self) -> Result<Url, ProfileError> {
         checked_url(self.secret()?.expose_secret()).map_err(|why| self.error(why))
     }

@@ -7,7 +7,7 @@ use figment::value::Value;
 use serde::Deserialize;
 
 use super::diagnose::Place;
-use super::units::{Interval, OneOrMore, Scalar, Span, choice};
+use super::units::{Interval, OneOrMore, Scalar, Span, Statuses, choice};
 use super::{ProfileError, nearest};
 use crate::retry::{Backoff, CallPolicy, ReplayPolicy, Resend, Rule, Rules, Schedule, Then};
 
@@ -94,7 +94,7 @@ pub(super) fn default_schedule(count: Option<u32>) -> Schedule {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawRule {
-    status: Option<OneOrMore<Scalar>>,
+    status: Option<OneOrMore<Statuses>>,
     code: Option<OneOrMore<Scalar>>,
     method: Option<OneOrMore<Scalar>>,
     call: Option<RawResend>,
@@ -109,16 +109,12 @@ impl RawRule {
         if self.call.is_none() && self.then.is_none() {
             return Err(place.error("a rule needs `call`, `then` or both"));
         }
-        let statuses = words(self.status).into_iter().map(|word| match word.parse() {
-            Ok(status @ 100..=599) => Ok(status..=status),
-            _ => Err(place.at("status").error(format!("`{word}` is not an HTTP status"))),
-        });
         let methods = words(self.method);
         if let Some(odd) = methods.iter().find(|name| !METHODS.iter().any(|known| known.eq_ignore_ascii_case(name))) {
             return Err(place.at("method").error(format!("`{odd}` is not an HTTP method{}", nearest(odd, METHODS))));
         }
         Ok(Rule {
-            statuses: statuses.collect::<Result<_, _>>()?,
+            statuses: self.status.into_iter().flat_map(|list| list.items).map(|statuses| statuses.0).collect(),
             codes: words(self.code),
             methods,
             causes: Vec::new(),

@@ -7,13 +7,12 @@ use figment::value::Value;
 use serde::Deserialize;
 
 use super::diagnose::Place;
-use super::field::{Around, RawField, is_api_name};
-use super::handler::{Handler, RawHandler, handlers};
-use super::retry::RawTransaction;
-use super::units::{Interval, OneOrMore, Scalar, Span, choice};
-use super::{ConflictPolicy, FieldProfile, NestedPath, ProfileError, SystemKind, SystemProfile, nearest};
-use crate::record::{Direction, Side, Sides, Text};
-use crate::retry::Schedule;
+use super::field::{Around, RawField};
+use super::handler::{Handler, OnSuccess, RawHandler, RawOnSuccess, handlers};
+use super::side::RawSide;
+use super::units::{Interval, Span, choice};
+use super::{ConflictPolicy, FieldProfile, ProfileError, SideProfile, SystemProfile, nearest};
+use crate::record::{Direction, Side, Sides};
 
 const MOST_FIELDS: usize = 2000;
 
@@ -21,6 +20,8 @@ const MOST_FIELDS: usize = 2000;
 pub struct SyncProfile {
     pub name: String,
     pub sides: Sides<SideProfile>,
+    /// It upserts whole records and keeps no links.
+    pub is_mirror: bool,
     /// Each key is a list of indexes into `fields`.
     pub match_keys: Vec<Vec<usize>>,
     pub direction: Direction,
@@ -34,23 +35,14 @@ pub struct SyncProfile {
     pub successor: Option<usize>,
     pub fields: Vec<FieldProfile>,
     pub on_fault: Vec<Handler>,
+    pub on_success: Option<OnSuccess>,
 }
 
-#[derive(Clone, Debug)]
-pub struct SideProfile {
-    /// An index into the profile's systems.
-    pub system: usize,
-    pub object: String,
-    pub link_field: Option<String>,
-    pub merge_service: Option<String>,
-    /// The source and the source table of our crosswalks.
-    pub crosswalk: Option<(String, String)>,
-    /// The fields to read, each once.
-    pub columns: Vec<String>,
-    /// Columns, each with the values that put a record in the sync.
-    pub only: Vec<(usize, Vec<Text>)>,
-    /// For changes going into this side.
-    pub schedule: Schedule,
+impl SyncProfile {
+    /// Whether two records with the same id are counterparts.
+    pub fn shares_ids(&self) -> bool {
+        Side::BOTH.iter().any(|&side| self.sides[side].reach.takes_ids && self.direction.leaves(side.other()))
+    }
 }
 
 /// Whether a delete or a merge is carried to the other side.
@@ -113,27 +105,7 @@ pub(super) struct RawSync {
     fields: Vec<RawField>,
     #[serde(default)]
     on_fault: Vec<RawHandler>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct RawSide {
-    system: String,
-    object: String,
-    link_field: Option<String>,
-    merge_service: Option<String>,
-    source: Option<String>,
-    source_table: Option<String>,
-    #[serde(default)]
-    only: BTreeMap<String, OneOrMore<Scalar>>,
-    #[serde(default)]
-    retry: RawSideRetry,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a table")]
-struct RawSideRetry {
-    transaction: RawTransaction,
+    on_success: Option<RawOnSuccess>,
 }
 
 /// What one sync needs to know of another.
@@ -177,23 +149,47 @@ impl RawSync {
         }
         let own = self.outline(name);
         let left_object = self.left.object_name().to_owned();
-        let mut sides = Sides {
-            left: self.left.validate(None, systems, &place.at("left"))?,
-            right: self.right.validate(Some(left_object), systems, &place.at("right"))?,
-        };
         let direction = self.direction.map_or(Direction::Both, |raw| raw.0);
-        let conflict = self.conflict.map_or(ConflictPolicy::Latest, |raw| raw.0);
+        let mut sides = Sides {
+            left: self.left.validate(None, direction.leaves(Side::Left), systems, &place.at("left"))?,
+            right: self.right.validate(
+                Some(left_object),
+                direction.leaves(Side::Right),
+                systems,
+                &place.at("right"),
+            )?,
+        };
+        let has_stamps = sides.left.reach.stamps && sides.right.reach.stamps;
+        let conflict =
+            self.conflict.map_or(if has_stamps { ConflictPolicy::Latest } else { ConflictPolicy::Ask }, |raw| raw.0);
+        let first_conflict = self.first_conflict.map_or(ConflictPolicy::Ask, |raw| raw.0);
         let around = Around { direction, conflict, own: &own, syncs };
         let fields = fields(self.fields, &mut sides, &around, &place.at("fields"))?;
+        let mut two_way = fields.iter().filter(|field| field.direction == Direction::Both);
+        if !has_stamps && two_way.any(|field| [field.conflict, first_conflict].contains(&ConflictPolicy::Latest)) {
+            return Err(place.at("conflict").error("`latest` needs a `stamp` on both objects"));
+        }
+        for side in Side::BOTH {
+            let (is_source, is_target) = (direction.leaves(side), direction.leaves(side.other()));
+            let checked = sides[side].check_reach(is_source, is_target, !self.r#match.is_empty());
+            checked.map_err(|why| place.at(side.name()).error(why))?;
+        }
         let keys = self.r#match.iter().enumerate();
         let keys = keys.map(|(index, names)| match_key(names, &sides.left, &fields, &place.at("match").at(index)));
+        let can_create = |target: Side| sides[target].rest.as_ref().is_none_or(|object| object.create.is_some());
+        let create = self.create.map_or(Direction::Both, |raw| raw.0);
         Ok(SyncProfile {
             name: name.into(),
+            is_mirror: false,
             match_keys: keys.collect::<Result<_, _>>()?,
+            create: create.filter(|source| direction.leaves(source) && can_create(source.other())),
+            on_success: self
+                .on_success
+                .map(|raw| raw.validate(direction, &sides, &place.at("on_success")))
+                .transpose()?,
             sides,
             direction,
-            create: self.create.map_or(Direction::Both, |raw| raw.0).filter(|source| direction.leaves(source)),
-            first_conflict: self.first_conflict.map_or(ConflictPolicy::Ask, |raw| raw.0),
+            first_conflict,
             deletes: self.deletes.map_or(Consent::Ask, |raw| raw.0),
             merges: self.merges.map_or(Consent::Ask, |raw| raw.0),
             max_destructive: self.max_destructive.unwrap_or(100),
@@ -221,7 +217,14 @@ fn fields(
         }
         Ok(field)
     };
-    raws.into_iter().enumerate().map(validate).collect()
+    let fields: Vec<FieldProfile> = raws.into_iter().enumerate().map(validate).collect::<Result<_, _>>()?;
+    for side in Side::BOTH {
+        sides[side].unwritten =
+            (0..sides[side].columns.len()).filter(|&it| !written.contains(&(side, Some(it)))).collect();
+    }
+    sides.right.lists =
+        fields.iter().filter(|field| field.list).filter_map(|field| field.ends.right.column()).collect();
+    Ok(fields)
 }
 
 fn match_key(
@@ -246,106 +249,4 @@ fn match_key(
         })
     };
     names.iter().map(find).collect()
-}
-
-impl RawSide {
-    fn object_name(&self) -> &str {
-        self.object.trim().trim_start_matches("configuration/entityTypes/")
-    }
-
-    /// `left_object` is given for the right side.
-    fn validate(
-        self,
-        left_object: Option<String>,
-        systems: &[SystemProfile],
-        place: &Place,
-    ) -> Result<SideProfile, ProfileError> {
-        let Some(system) = systems.iter().position(|system| system.name == self.system) else {
-            let hint = nearest(&self.system, systems.iter().map(|system| &system.name));
-            return Err(place.at("system").error(format!("no system is named `{}`{hint}", self.system)));
-        };
-        let name = |key: &str, name: &str| api_name(name).map_err(|why| place.at(key).error(why));
-        if self.object.contains("relationTypes/") {
-            return Err(place.at("object").error(format!("`{}` is a relation, which cannot be synced", self.object)));
-        }
-        let object = name("object", self.object_name())?;
-        let crosswalk = match (&systems[system].kind, left_object) {
-            (SystemKind::Salesforce(_), _) => {
-                let keys = [("source", self.source.is_some()), ("source_table", self.source_table.is_some())];
-                place.refuse(&keys, "Salesforce").map(|()| None)?
-            }
-            (SystemKind::Reltio, None) => {
-                return Err(place.error("Reltio goes on the right, where several records can link to one entity"));
-            }
-            (SystemKind::Reltio, Some(left_object)) => {
-                let keys = [("link_field", self.link_field.is_some()), ("merge_service", self.merge_service.is_some())];
-                place.refuse(&keys, "Reltio")?;
-                let source = place.required("source", self.source)?;
-                let source = name("source", source.trim_start_matches("configuration/sources/"))?;
-                Some((source, self.source_table.unwrap_or(left_object)))
-            }
-        };
-        if self.merge_service.as_ref().is_some_and(|path| !path.starts_with("/services/apexrest/")) {
-            return Err(place.at("merge_service").error("expected a path that starts with /services/apexrest/"));
-        }
-        let mut side = SideProfile {
-            system,
-            object,
-            link_field: self.link_field.map(|field| name("link_field", &field)).transpose()?,
-            merge_service: self.merge_service,
-            crosswalk,
-            columns: Vec::new(),
-            only: Vec::new(),
-            schedule: self.retry.transaction.over(&systems[system].schedule),
-        };
-        for (field, values) in self.only {
-            let column = side.column(&field).map_err(|why| place.at("only").at(&field).error(why))?;
-            side.only.push((column, values.items.into_iter().map(|value| value.0.into()).collect()));
-        }
-        Ok(side)
-    }
-}
-
-impl SideProfile {
-    /// The index of this column, which is added if it is new.
-    pub(super) fn column(&mut self, name: &str) -> Result<usize, String> {
-        let name = match (&self.crosswalk, name.trim()) {
-            (Some(_), name) if NestedPath::parse(name).is_some() => name.to_owned(),
-            (Some(_), name) if name.contains(['.', '[']) => {
-                return Err(format!(
-                    "`{name}` must pick one row of a nested attribute, as Phone[Type=Work].Number does"
-                ));
-            }
-            (None, name) if name.contains('.') => {
-                return Err(format!("`{name}` is a field of another object; map the lookup with `references`"));
-            }
-            (_, name) => api_name(name)?,
-        };
-        if self.link_field.as_ref().is_some_and(|link| link.eq_ignore_ascii_case(&name)) {
-            return Err("the link field is written by Tandem, and cannot be mapped as well".into());
-        }
-        Ok(self.columns.iter().position(|known| known.eq_ignore_ascii_case(&name)).unwrap_or_else(|| {
-            self.columns.push(name);
-            self.columns.len() - 1
-        }))
-    }
-
-    /// The same object, for reading these fields in place of the mapped ones.
-    pub fn with_only_columns(&self, names: &[String]) -> Result<Self, String> {
-        let mut side = Self { columns: Vec::new(), only: Vec::new(), ..self.clone() };
-        names.iter().try_for_each(|name| side.column(name).map(drop))?;
-        Ok(side)
-    }
-
-    /// Whether a record on this side can hold its counterpart's id.
-    pub fn stores_key(&self) -> bool {
-        self.link_field.is_some() || self.crosswalk.is_some()
-    }
-}
-
-fn api_name(name: &str) -> Result<String, String> {
-    match name.trim() {
-        name if is_api_name(name) => Ok(name.into()),
-        name => Err(format!("`{name}` is not an API name, which has letters, digits, `_` and `-` only")),
-    }
 }

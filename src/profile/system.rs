@@ -1,16 +1,21 @@
 //! The `systems` tables.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Deserialize;
 
+use super::access::RawAuth;
 use super::diagnose::Place;
 use super::handler::{Handler, RawHandler, handlers};
 use super::reference::RawReference;
+use super::rest::{ErrorPlaces, RawObject, RestOptions, header_name};
 use super::retry::{RawRetry, default_schedule};
 use super::units::{Interval, Share, Span, choice};
-use super::{ProfileError, Rate, Reference};
+use super::webhook::RawWebhook;
+use super::{Access, ProfileError, Rate, Webhook};
 use crate::retry::{CallPolicy, Rule, Schedule};
 
 const MOST_CONCURRENCY: u32 = 256;
@@ -29,12 +34,14 @@ pub struct SystemProfile {
     pub rules: Vec<Rule>,
     pub schedule: Schedule,
     pub on_fault: Vec<Handler>,
+    pub webhook: Option<Webhook>,
 }
 
 #[derive(Clone, Debug)]
 pub enum SystemKind {
     Salesforce(SalesforceOptions),
     Reltio,
+    Rest(RestOptions),
 }
 
 #[derive(Clone, Debug)]
@@ -46,48 +53,21 @@ pub struct SalesforceOptions {
     pub duplicate_alerts: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Access {
-    pub url: Reference,
-    /// Absent where the vendor's usual one serves.
-    pub token_url: Option<Reference>,
-    pub client_id: Reference,
-    pub auth: Auth,
-}
-
-#[derive(Clone, Debug)]
-pub enum Auth {
-    ClientCredentials { client_secret: Reference },
-    Jwt { username: String, private_key: Reference, audience: Option<String> },
-    RefreshToken { refresh_token: Reference, client_secret: Option<Reference> },
-}
-
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Vendor {
     Salesforce,
     Reltio,
+    Rest,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Grant {
-    ClientCredentials,
-    Jwt,
-    RefreshToken,
-}
-
-choice!(RawVendor: Vendor { "salesforce" => Vendor::Salesforce, "reltio" => Vendor::Reltio });
-choice!(RawGrant: Grant {
-    "client_credentials" => Grant::ClientCredentials,
-    "jwt" => Grant::Jwt,
-    "refresh_token" => Grant::RefreshToken,
-});
+choice!(RawVendor: Vendor { "salesforce" => Vendor::Salesforce, "reltio" => Vendor::Reltio, "rest" => Vendor::Rest });
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawSystem {
     kind: RawVendor,
     url: RawReference,
-    auth: RawAuth,
+    auth: Option<RawAuth>,
     poll: Option<Interval>,
     look_back: Option<Span>,
     concurrency: Option<NonZeroU32>,
@@ -97,6 +77,11 @@ pub(super) struct RawSystem {
     assignment_rules: Option<bool>,
     duplicate_alerts: Option<bool>,
     api_version: Option<String>,
+    headers: Option<BTreeMap<String, RawReference>>,
+    error: Option<ErrorPlaces>,
+    health: Option<String>,
+    objects: Option<BTreeMap<String, RawObject>>,
+    webhook: Option<RawWebhook>,
     #[serde(default)]
     retry: RawRetry,
     #[serde(default)]
@@ -104,22 +89,28 @@ pub(super) struct RawSystem {
 }
 
 impl RawSystem {
-    pub fn validate(self, name: &str, place: &Place) -> Result<SystemProfile, ProfileError> {
+    pub fn validate(mut self, name: &str, place: &Place) -> Result<SystemProfile, ProfileError> {
         let (batch_size, largest_batch, retries) = match self.kind.0 {
             Vendor::Salesforce => (200, 200, None),
             Vendor::Reltio => (100, 1000, Some(5)),
+            Vendor::Rest => (100, 10_000, Some(5)),
         };
         let at_most = |key: &str, given: Option<NonZeroU32>, default: u32, most: u32| match given {
             Some(given) if given.get() > most => Err(place.at(key).error(format!("the most allowed is {most}"))),
             _ => Ok(given.map_or(default, NonZeroU32::get) as usize),
         };
         let kind = self.kind(place)?;
+        let url = self.url.url_at(place.at("url"))?;
+        let access = match self.auth {
+            None if self.kind.0 == Vendor::Rest => Access::open(url),
+            auth => place.required("auth", auth)?.validate(url, self.kind.0, &place.at("auth"))?,
+        };
         let rules = self.retry.rules.into_iter().enumerate();
         let rules = rules.map(|(index, rule)| rule.validate(&place.at("retry").at("rules").at(index)));
         Ok(SystemProfile {
             name: name.into(),
             kind,
-            access: self.auth.validate(self.url.url_at(place.at("url"))?, self.kind.0, &place.at("auth"))?,
+            access,
             poll: self.poll.map_or(Duration::from_secs(30), |span| span.0),
             look_back: self.look_back.map_or(Duration::from_secs(15 * 60), |span| span.0),
             concurrency: at_most("concurrency", self.concurrency, 8, MOST_CONCURRENCY)?,
@@ -129,19 +120,47 @@ impl RawSystem {
             rules: rules.collect::<Result<_, _>>()?,
             schedule: self.retry.transaction.over(&default_schedule(retries)),
             on_fault: handlers(self.on_fault, place)?,
+            webhook: self.webhook.map(|raw| raw.validate(&place.at("webhook"))).transpose()?,
         })
     }
 
-    fn kind(&self, place: &Place) -> Result<SystemKind, ProfileError> {
-        if self.kind.0 == Vendor::Reltio {
-            let keys = [
-                ("quota_reserve", self.quota_reserve.is_some()),
-                ("assignment_rules", self.assignment_rules.is_some()),
-                ("duplicate_alerts", self.duplicate_alerts.is_some()),
-                ("api_version", self.api_version.is_some()),
-            ];
-            return place.refuse(&keys, "Reltio").map(|()| SystemKind::Reltio);
+    fn kind(&mut self, place: &Place) -> Result<SystemKind, ProfileError> {
+        let of_salesforce = [
+            ("quota_reserve", self.quota_reserve.is_some()),
+            ("assignment_rules", self.assignment_rules.is_some()),
+            ("duplicate_alerts", self.duplicate_alerts.is_some()),
+            ("api_version", self.api_version.is_some()),
+        ];
+        let of_rest = [
+            ("headers", self.headers.is_some()),
+            ("error", self.error.is_some()),
+            ("health", self.health.is_some()),
+            ("objects", self.objects.is_some()),
+        ];
+        match self.kind.0 {
+            Vendor::Salesforce => place.refuse(&of_rest, "Salesforce").and_then(|()| self.salesforce(place)),
+            Vendor::Reltio => place.refuse(&[of_salesforce, of_rest].concat(), "Reltio").map(|()| SystemKind::Reltio),
+            Vendor::Rest => place.refuse(&of_salesforce, "a REST API").and_then(|()| self.rest(place)),
         }
+    }
+
+    fn rest(&mut self, place: &Place) -> Result<SystemKind, ProfileError> {
+        let headers = self.headers.take().into_iter().flatten().map(|(name, raw)| {
+            let place = place.at("headers").at(&name);
+            Ok((header_name(&name).map_err(|why| place.error(why))?, raw.at(place)))
+        });
+        let objects = place.required("objects", self.objects.take())?.into_iter().map(|(name, raw)| {
+            raw.validate(&name, &place.at("objects").at(&name)).map(|object| (name, Arc::new(object)))
+        });
+        Ok(SystemKind::Rest(RestOptions {
+            headers: headers.collect::<Result<_, _>>()?,
+            error: self.error.take().unwrap_or_default(),
+            health: self.health.as_ref().map(|path| format!("/{}", path.trim().trim_start_matches('/'))),
+            objects: objects.collect::<Result<_, _>>()?,
+        }))
+    }
+
+    fn salesforce(&self, place: &Place) -> Result<SystemKind, ProfileError> {
         let version = self.api_version.as_deref().unwrap_or("68.0").trim_start_matches(['v', 'V']);
         // Collections gained upsert in version 46.
         let Ok(major @ 46..) = version.trim_end_matches(".0").parse::<u16>() else {
@@ -153,52 +172,5 @@ impl RawSystem {
             assignment_rules: self.assignment_rules.unwrap_or(false),
             duplicate_alerts: self.duplicate_alerts.unwrap_or(true),
         }))
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table")]
-struct RawAuth {
-    kind: RawGrant,
-    token_url: Option<RawReference>,
-    client_id: RawReference,
-    client_secret: Option<RawReference>,
-    refresh_token: Option<RawReference>,
-    username: Option<String>,
-    private_key: Option<RawReference>,
-    audience: Option<String>,
-}
-
-impl RawAuth {
-    fn validate(self, url: Reference, vendor: Vendor, place: &Place) -> Result<Access, ProfileError> {
-        let grant = self.kind.0;
-        if vendor == Vendor::Reltio && grant != Grant::ClientCredentials {
-            return Err(place.at("kind").error("Reltio takes `client_credentials` only"));
-        }
-        let misplaced = [
-            ("client_secret", grant == Grant::Jwt && self.client_secret.is_some()),
-            ("refresh_token", grant != Grant::RefreshToken && self.refresh_token.is_some()),
-            ("username", grant != Grant::Jwt && self.username.is_some()),
-            ("private_key", grant != Grant::Jwt && self.private_key.is_some()),
-            ("audience", grant != Grant::Jwt && self.audience.is_some()),
-        ];
-        place.refuse(&misplaced, "this kind of login")?;
-        let needed = |key: &str, raw: Option<RawReference>| place.required(key, raw.map(|raw| raw.at(place.at(key))));
-        let auth = match grant {
-            Grant::ClientCredentials => {
-                Auth::ClientCredentials { client_secret: needed("client_secret", self.client_secret)? }
-            }
-            Grant::Jwt => Auth::Jwt {
-                username: place.required("username", self.username)?,
-                private_key: needed("private_key", self.private_key)?,
-                audience: self.audience,
-            },
-            Grant::RefreshToken => Auth::RefreshToken {
-                refresh_token: needed("refresh_token", self.refresh_token)?,
-                client_secret: self.client_secret.map(|raw| raw.at(place.at("client_secret"))),
-            },
-        };
-        let token_url = self.token_url.map(|raw| raw.url_at(place.at("token_url"))).transpose()?;
-        Ok(Access { url, token_url, client_id: self.client_id.at(place.at("client_id")), auth })
     }
 }

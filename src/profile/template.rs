@@ -1,19 +1,21 @@
-//! Templates: a field computed from the other side's fields, and a handler's text about a failure.
+//! Templates: a field computed from the other side's fields, and a text about how a transaction ended.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use minijinja::Environment;
 
-use super::nearest;
-use crate::record::{Record, Value};
+use super::field::bare_or_text;
+use super::{Scalar, nearest};
+use crate::record::{Record, Side, Value};
 use crate::retry::{Fault, Ticket, code};
 
 /// Enough for any formatting, and soon spent by a runaway loop.
 const FUEL: u64 = 20_000;
 const NAME: &str = "template";
-const FACTS: [&str; 8] =
-    ["fault.code", "fault.message", "fault.status", "failure.id", "record.Id", "tenant", "sync", "direction"];
+const FACTS: [&str; 4] = ["record.Id", "tenant", "sync", "direction"];
+pub(super) const FAULT_FACTS: [&str; 4] = ["fault.code", "fault.message", "fault.status", "failure.id"];
+pub(super) const SUCCESS_FACTS: [&str; 2] = ["target.id", "target.number"];
 
 #[derive(Debug)]
 pub struct Template {
@@ -44,23 +46,43 @@ pub struct Wording {
     environment: Arc<Environment<'static>>,
     /// Those of the source record that it names.
     fields: Vec<String>,
+    is_bare: bool,
 }
 
-/// The failure that a wording is about.
+/// What a wording is about.
 pub struct Told<'a> {
     pub tenant: &'a str,
-    pub ticket: &'a Ticket,
+    pub sync: &'a str,
+    pub source: Side,
+    pub record: &'a str,
+    pub event: Event<'a>,
+}
+
+pub enum Event<'a> {
+    Failure(&'a Ticket),
+    /// The counterpart's id, and the target's own number for it.
+    Success {
+        id: &'a str,
+        number: &'a str,
+    },
 }
 
 impl Wording {
-    pub(super) fn new(source: String) -> Result<Self, String> {
-        let (environment, names) = compile(source, true)?;
+    pub(super) fn new(Scalar(source, is_bare): Scalar, facts: &[&str]) -> Result<Self, String> {
+        let ((environment, names), facts) = (compile(source, true)?, [facts, &FACTS].concat());
         let field = |name: &String| match name.strip_prefix("record.") {
             Some(field) if !field.contains('.') => Ok(field.into()),
-            _ => Err(format!("`{name}` is neither a fact of the failure nor record.FIELD{}", nearest(name, FACTS))),
+            _ => {
+                Err(format!("`{name}` is neither a fact that is known here nor record.FIELD{}", nearest(name, &facts)))
+            }
         };
-        let fields = names.iter().filter(|name| !FACTS.contains(&name.as_str())).map(field);
-        Ok(Self { fields: fields.collect::<Result<_, _>>()?, environment: Arc::new(environment) })
+        let fields = names.iter().filter(|name| !facts.contains(&name.as_str())).map(field);
+        Ok(Self { fields: fields.collect::<Result<_, _>>()?, environment: Arc::new(environment), is_bare })
+    }
+
+    /// What it has rendered, as a field's value.
+    pub fn value(&self, rendered: &str) -> Value {
+        bare_or_text(rendered, self.is_bare)
     }
 
     pub fn fields(&self) -> impl Iterator<Item = &str> {
@@ -68,21 +90,27 @@ impl Wording {
     }
 
     pub fn render(&self, told: &Told, field: &dyn Fn(&str) -> Result<String, Fault>) -> Result<String, Fault> {
-        let (Told { tenant, ticket }, fault) = (told, &told.ticket.fault);
-        let mut record = BTreeMap::from([("Id".to_owned(), ticket.record.to_string())]);
+        let mut record = BTreeMap::from([("Id".to_owned(), told.record.to_owned())]);
         for name in &self.fields {
             record.insert(name.clone(), field(name)?);
         }
-        let status = fault.status.map(|status| status.to_string()).unwrap_or_default();
-        let fault = [("code", fault.code.clone()), ("message", fault.message.clone()), ("status", status)];
-        let facts = [
-            ("fault", minijinja::Value::from_pairs(fault)),
-            ("failure", minijinja::Value::from_pairs([("id", ticket.id(tenant))])),
+        let mut facts = vec![
             ("record", minijinja::Value::from_pairs(record)),
-            ("tenant", (*tenant).into()),
-            ("sync", ticket.sync.as_str().into()),
-            ("direction", ticket.source.outward().into()),
+            ("tenant", told.tenant.into()),
+            ("sync", told.sync.into()),
+            ("direction", told.source.outward().into()),
         ];
+        match told.event {
+            Event::Failure(ticket @ Ticket { fault, .. }) => {
+                let status = fault.status.map(|status| status.to_string()).unwrap_or_default();
+                let fault = [("code", fault.code.clone()), ("message", fault.message.clone()), ("status", status)];
+                facts.push(("fault", minijinja::Value::from_pairs(fault)));
+                facts.push(("failure", minijinja::Value::from_pairs([("id", ticket.id(told.tenant))])));
+            }
+            Event::Success { id, number } => {
+                facts.push(("target", minijinja::Value::from_pairs([("id", id), ("number", number)])))
+            }
+        }
         render(&self.environment, minijinja::Value::from_pairs(facts))
             .map_err(|why| Fault::local(code::INVALID_VALUE, why))
     }

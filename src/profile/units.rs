@@ -1,6 +1,7 @@
 //! The small languages of a profile's values: durations, rates, shares and fixed choices.
 
 use std::num::NonZeroU32;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use figment::value::Value;
@@ -14,11 +15,11 @@ const LONGEST_SPAN: Duration = Duration::from_secs(100 * 365 * 86_400);
 macro_rules! choice {
     ($name:ident: $type:ty { $($word:literal => $value:expr),+ $(,)? }) => {
         #[derive(Clone, Copy)]
-        pub(super) struct $name(pub $type);
+        pub(in crate::profile) struct $name(pub $type);
 
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                super::units::choose(input, &[$(($word, $value)),+]).map(Self)
+                crate::profile::units::choose(input, &[$(($word, $value)),+]).map(Self)
             }
         }
     };
@@ -125,10 +126,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMore<T> {
     }
 }
 
-/// Text that may be typed as a bare number or flag, as Reltio's error codes are.
-#[derive(Clone, Deserialize)]
+/// Text that may be typed as a bare number or flag, as Reltio's error codes are. The flag says that it was.
+#[derive(Clone, Debug, Deserialize)]
 #[serde(try_from = "Value")]
-pub(super) struct Scalar(pub String);
+pub struct Scalar(pub String, pub bool);
 
 impl TryFrom<Value> for Scalar {
     type Error = &'static str;
@@ -137,6 +138,25 @@ impl TryFrom<Value> for Scalar {
         let text = value.as_str().map(String::from);
         let text = text.or_else(|| value.to_i128().map(|number| number.to_string()));
         let text = text.or_else(|| value.to_bool().map(|flag| flag.to_string()));
-        text.map(Scalar).ok_or("expected a string, a whole number, true or false")
+        text.map(|text| Scalar(text, value.as_str().is_none()))
+            .ok_or("expected a string, a whole number, true or false")
+    }
+}
+
+/// An HTTP status, a range such as `"200-206"`, or a class such as `"5xx"`.
+#[derive(Deserialize)]
+#[serde(try_from = "Scalar")]
+pub(super) struct Statuses(pub RangeInclusive<u16>);
+
+impl TryFrom<Scalar> for Statuses {
+    type Error = String;
+
+    fn try_from(Scalar(given, _): Scalar) -> Result<Self, String> {
+        let word = given.to_lowercase();
+        let (first, last) = word.split_once('-').unwrap_or((&word, &word));
+        match [(first, "00"), (last, "99")].map(|(end, digits)| end.trim().replace("xx", digits).parse()) {
+            [Ok(first @ 100..=599), Ok(last @ 100..=599)] if first <= last => Ok(Self(first..=last)),
+            _ => Err(format!(r#"`{given}` is not an HTTP status, nor a range such as "500-504" or "5xx""#)),
+        }
     }
 }

@@ -52,7 +52,9 @@ impl Kind {
         match value {
             Value::Compound => Err("a plain value, not a compound one".into()),
             Value::Several(items) => Err(format!("one value, not {}", items.len())),
-            Value::Text(text) if !value.is_blank() => self.accept_text(text).map(Value::Text),
+            Value::Json(_) if self == Kind::Untyped => Ok(value.clone()),
+            Value::Json(json) if json.starts_with(['[', '{']) => self.accept(&Value::Compound),
+            Value::Json(text) | Value::Text(text) if !value.is_blank() => self.accept_text(text).map(Value::Text),
             _ if self == Kind::Checkbox => Ok(Value::text("false")),
             _ => Ok(Value::Null),
         }
@@ -81,6 +83,17 @@ impl Kind {
         spelt.ok_or_else(|| expected.into())
     }
 
+    /// A value of this kind, for a field that has no type of its own and so takes what JSON has for it.
+    pub fn untyped(self, text: Text) -> Value {
+        match (self, self.accept_text(&text)) {
+            (Kind::Boolean | Kind::Checkbox | Kind::Integer | Kind::Decimal | Kind::Double(_), Ok(json)) => {
+                Value::Json(json)
+            }
+            (Kind::DateTime | Kind::WholeSeconds, Ok(instant)) => Value::Text(instant),
+            _ => Value::Text(text),
+        }
+    }
+
     /// Equal for values that a field of this kind would store alike.
     pub fn print(self, value: &Value) -> Print {
         match value {
@@ -89,7 +102,7 @@ impl Kind {
             _ if value.is_blank() && self == Kind::Checkbox => Print::of(b"false"),
             _ if value.is_blank() => Print::BLANK,
             Value::Text(text) if self == Kind::Choices => Kind::Text.print_set(text.split(';')),
-            Value::Text(text) => self.print_text(text.trim_ascii()),
+            Value::Text(text) | Value::Json(text) => self.print_text(text.trim_ascii()),
             several => self.print_set(several.items().iter().map(Text::as_str)),
         }
     }
@@ -123,6 +136,9 @@ impl Kind {
 
 /// The same number with no exponent and no needless zeros.
 pub fn plain_decimal(text: &str) -> Option<Text> {
+    if is_plain_already(text) {
+        return Some(text.into());
+    }
     if text.len() > MOST_DIGITS || !text.bytes().all(|byte| byte.is_ascii_digit() || b"+-.eE".contains(&byte)) {
         return None;
     }
@@ -131,6 +147,14 @@ pub fn plain_decimal(text: &str) -> Option<Text> {
     let number = text.parse::<BigDecimal>().ok()?;
     let modest = number.fractional_digit_count().unsigned_abs() <= MOST_DIGITS as u64;
     modest.then(|| number.normalized().to_plain_string().into())
+}
+
+fn is_plain_already(text: &str) -> bool {
+    let unsigned = text.strip_prefix('-').filter(|rest| *rest != "0").unwrap_or(text);
+    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, "1"));
+    let is_digits =
+        |part: &str| (1..=MOST_DIGITS / 2).contains(&part.len()) && part.bytes().all(|it| it.is_ascii_digit());
+    is_digits(whole) && is_digits(fraction) && (whole == "0" || !whole.starts_with('0')) && !fraction.ends_with('0')
 }
 
 /// The 18-character form. Each letter of its suffix says which of five characters are capitals, so it

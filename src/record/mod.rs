@@ -2,6 +2,7 @@
 
 mod kind;
 mod side;
+mod stamp;
 mod time;
 mod value;
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use kind::{Kind, case_safe_id, plain_decimal};
 pub use side::{Direction, Side, Sides};
+pub use stamp::{StampFormat, read_stamp};
 pub use time::{Clock, Millis};
 pub use value::{Print, Text, Value};
 
@@ -113,11 +115,14 @@ pub struct Write {
     pub into: Id,
     /// `Record::original` of the record, if it was read.
     pub original: Option<Arc<str>>,
+    /// The same for every sending of this write, where the target takes an idempotency key or answers later.
+    pub token: Text,
 }
 
 impl Write {
     pub fn new(operation: Operation, id: Id, key: Id) -> Self {
-        Self { operation, id, key, store_key: false, values: Vec::new(), into: Id::default(), original: None }
+        let (values, into, token) = Default::default();
+        Self { operation, id, key, store_key: false, values, into, original: None, token }
     }
 
     /// What the record should be once this has landed.

@@ -17,6 +17,10 @@ pub enum Value {
     Several(Vec<Text>),
     /// An object or a nested row where a plain value was expected.
     Compound,
+    /// A number, a flag, an array or an object, from a system with no schema to say that it is not text.
+    Json(Text),
+    /// The record has no such member. It is blank, but no evidence that anyone cleared it.
+    Absent,
 }
 
 impl Value {
@@ -34,7 +38,7 @@ impl Value {
 
     pub fn items(&self) -> &[Text] {
         match self {
-            Value::Text(text) => std::slice::from_ref(text),
+            Value::Text(text) | Value::Json(text) => std::slice::from_ref(text),
             Value::Several(items) => items,
             _ => &[],
         }
@@ -46,7 +50,7 @@ impl Value {
 
     pub fn to_json(&self) -> serde_json::Value {
         match self {
-            Value::Unread | Value::Null => serde_json::Value::Null,
+            Value::Unread | Value::Null | Value::Absent => serde_json::Value::Null,
             Value::Several(items) => items.iter().map(Text::as_str).collect(),
             other => other.to_string().into(),
         }

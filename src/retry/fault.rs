@@ -32,6 +32,17 @@ pub mod code {
     pub const CONFLICT: &str = "CONFLICT";
     pub const DELETED: &str = "DELETED";
     pub const OUTCOME_UNKNOWN: &str = "OUTCOME_UNKNOWN";
+    pub const POINTER_NOT_FOUND: &str = "POINTER_NOT_FOUND";
+    pub const CURSOR_STUCK: &str = "CURSOR_STUCK";
+    pub const PAGE_LOOP: &str = "PAGE_LOOP";
+    pub const FOREIGN_URL: &str = "FOREIGN_URL";
+    pub const FIELD_ABSENT: &str = "FIELD_ABSENT";
+    pub const STALE_VERSION: &str = "STALE_VERSION";
+    pub const ITEM_REFUSED: &str = "ITEM_REFUSED";
+    pub const NOT_SUPPORTED: &str = "NOT_SUPPORTED";
+    pub const AWAITING_ANSWER: &str = "AWAITING_ANSWER";
+    pub const ANSWER_TIMEOUT: &str = "ANSWER_TIMEOUT";
+    pub const ANSWER_ERROR: &str = "ANSWER_ERROR";
 
     /// A decision asks for approval, so a blanket replay leaves it alone.
     pub fn is_decision(code: &str) -> bool {
@@ -55,6 +66,10 @@ pub enum Cause {
     Locked,
     /// The record to update is no longer there.
     Gone,
+    /// The record is not as the write expected: it has a newer version, or exists already.
+    Stale,
+    /// A reply is sound, but not as the profile describes it. Asking again would not help.
+    Unexpected,
     /// A row was refused because the batch as a whole was too much work.
     Overloaded,
     /// Too many of our calls are in flight.
@@ -119,7 +134,8 @@ impl Fault {
     pub fn landed(&self) -> Landed {
         match (self.cause, self.status) {
             (Cause::NoAnswer, _) | (Cause::Refused, Some(408 | 502 | 504)) => Landed::MaybeLater,
-            (Cause::Garbled, _) | (Cause::Refused | Cause::Schema | Cause::Overloaded, Some(500..)) => Landed::Maybe,
+            (Cause::Garbled | Cause::Unexpected, _)
+            | (Cause::Refused | Cause::Schema | Cause::Overloaded, Some(500..)) => Landed::Maybe,
             _ if self.partly_applied => Landed::Maybe,
             _ => Landed::No,
         }

@@ -68,7 +68,11 @@ impl Rules {
             on(&[Cause::Crowded], Resend::Uncounted, Then::Transaction),
             Rule { resend: Some(Resend::Never), ..Rule::transient_codes(&[code::REPLY_TOO_LARGE]) },
             Rule { statuses: vec![403..=404], ..Rule::new(Resend::Never, Then::Park) },
-            on(&[Cause::Locked, Cause::NotSent, Cause::NoAnswer, Cause::Garbled], Resend::Counted, Then::Transaction),
+            on(
+                &[Cause::Locked, Cause::Stale, Cause::NotSent, Cause::NoAnswer, Cause::Garbled],
+                Resend::Counted,
+                Then::Transaction,
+            ),
         ];
         Self(profile.iter().cloned().chain(shared).chain(vendor).collect())
     }

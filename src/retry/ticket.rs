@@ -121,6 +121,8 @@ pub enum Ending {
     Uncounted,
     /// It needs another record to be linked first, and is woken when that happens.
     Waiting,
+    /// The target has accepted it, and has until then to answer.
+    Awaiting(Millis),
     Permanent,
 }
 
@@ -190,13 +192,22 @@ impl Ticket {
         self.note_failed(fault, ending, now);
         let wait = match ending {
             Ending::Permanent => None,
-            Ending::Waiting => Some(WAITING_RECHECK),
+            Ending::Waiting | Ending::Awaiting(_) => Some(WAITING_RECHECK),
             Ending::Transient | Ending::Uncounted => schedule.wait_after(self.counted),
         };
         self.wait(wait, now);
         let may_never_park = self.due.is_some() && (schedule.count.is_none() || ending != Ending::Transient);
         self.warn_at = (may_never_park && self.failure.is_none()).then(|| self.since + schedule.warn_after);
         self.warn_if_late(now);
+    }
+
+    /// A replay stays pending until the answer.
+    pub fn await_answer(&mut self, fault: Fault, digest: Print, until: Millis, now: Millis) {
+        if self.attempts == 0 || self.fault.code != fault.code {
+            self.note(None, EntryStatus::Success, fault.message.clone(), now);
+            self.count(fault, Ending::Awaiting(until));
+        }
+        (self.digest, self.due, self.warn_at, self.handling) = (digest, Some(until), None, None);
     }
 
     pub fn note_failed(&mut self, fault: Fault, ending: Ending, now: Millis) {

@@ -20,15 +20,15 @@ pub use backend::{Backend, Key, Op, Scan, StoreError};
 pub use folder::{Contact, Folder, FolderError, Held};
 pub use roster::Listing;
 pub use rows::{
-    Checkpoint, ConflictRow, Counts, History, Identity, Intent, Layout, Order, Priority, RotatedToken, SystemFault,
-    TicketKey, Waiter,
+    Checkpoint, ConflictRow, Counts, Flight, History, Identity, Intent, Layout, Order, Priority, Received,
+    RotatedToken, Success, SystemFault, TicketKey, Waiter,
 };
 pub use sled_backend::SledBackend;
 pub use sync_state::{LONGEST_MERGE_CHAIN, SyncState, queued_at};
 pub use table::{Batch, Pages, Table};
 pub use users::{Role, User, new_token};
 
-use crate::record::Side;
+use crate::record::{Millis, Side};
 use crate::retry::Ticket;
 
 #[derive(Clone)]
@@ -122,6 +122,21 @@ impl Store {
     /// By system.
     pub fn identities(&self) -> Table<Identity> {
         Table::json(self, b"i".into())
+    }
+
+    /// By system: when its webhook was last called.
+    pub fn notices(&self) -> Table<Millis> {
+        Table::json(self, b"h".into())
+    }
+
+    /// By token: the record whose write to this object will be answered under it.
+    pub fn correlations(&self, object: &str) -> Table<TicketKey> {
+        Table::packed(self, [b"k", object.as_bytes(), &[0]].concat())
+    }
+
+    /// By token: this object's answers.
+    pub fn receipts(&self, object: &str) -> Table<Received> {
+        Table::json(self, [b"a", object.as_bytes(), &[0]].concat())
     }
 
     /// Held from reading a ticket until its change is committed, since operators change them too.

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::plan::{Conflict, Parent, Sent};
-use crate::record::{Id, Millis, Side, Sides};
-use crate::retry::{Answer, Fault};
+use crate::plan::{Conflict, Link, Parent, Sent};
+use crate::record::{Id, Millis, Operation, Print, Side, Sides, Text};
+use crate::retry::{Answer, Fault, Receipt};
 
 /// How far one side has been read, by that system's clock.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct Checkpoint {
     pub cuts: Vec<Millis>,
     /// When a window was last finished, by our clock.
     pub finished_at: Option<Millis>,
+    /// In a sweep by marks: where the sweep after the next one starts.
+    #[serde(default)]
+    pub ahead: Option<String>,
 }
 
 /// The reading of everything that a side already held.
@@ -82,6 +85,36 @@ pub struct TicketKey {
     pub sync: String,
     pub source: Side,
     pub record: Id,
+}
+
+/// A write that carries a token, from before it is first sent until its transaction ends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Flight {
+    pub token: Text,
+    /// What its answer will carry, if the target answers later.
+    pub answer_token: Option<Text>,
+    /// Of what it writes.
+    pub values: Print,
+    pub operation: Operation,
+    /// As it is once the write has landed.
+    pub link: Link,
+    pub sent: Vec<Sent>,
+    pub sent_at: Millis,
+    /// Set while it is accepted and waiting.
+    pub deadline: Option<Millis>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Received {
+    pub receipt: Receipt,
+    pub at: Millis,
+}
+
+/// A change that has arrived, and that its source record has yet to be told of.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Success {
+    pub counterpart: Id,
+    pub number: Option<Text>,
 }
 
 /// Part of a large replay.

@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::rows::{Checkpoint, ConflictRow, Counts, History, Intent, Layout, Priority, Waiter};
+use super::rows::{
+    Checkpoint, ConflictRow, Counts, Flight, History, Intent, Layout, Priority, Success, TicketKey, Waiter,
+};
 use super::{Batch, Key, Scan, Store, StoreError, Table};
 use crate::plan::{Allowance, Clue, Conflict, Link, Unconfirmed, Work};
-use crate::record::{Id, Millis, Presence, Side};
+use crate::record::{Id, Millis, Presence, Record, Side};
 use crate::retry::Ticket;
 
 /// Queue rows are packed: one row for each record would cost more than the rest of its transaction.
@@ -107,6 +109,21 @@ impl SyncState {
     /// The fields that a handler wrote to a record that has since succeeded, by source id.
     pub fn to_clear(&self, source: Side) -> Table<Vec<String>> {
         Table::packed(&self.store, self.of_side(b'b', source))
+    }
+
+    /// By source id.
+    pub fn to_report(&self, source: Side) -> Table<Success> {
+        Table::json(&self.store, self.of_side(b'p', source))
+    }
+
+    /// By source id.
+    pub fn flights(&self, source: Side) -> Table<Flight> {
+        Table::json(&self.store, self.of_side(b'f', source))
+    }
+
+    /// Records as they were last polled, where they cannot be read by id.
+    pub fn copies(&self, side: Side) -> Table<Record> {
+        Table::packed(&self.store, self.of_side(b'y', side))
     }
 
     /// Creates that may have landed, by source id.
@@ -238,6 +255,28 @@ impl SyncState {
         row
     }
 
+    pub fn set_flight(
+        &self,
+        batch: &mut Batch,
+        source: Side,
+        object: &str,
+        id: &Id,
+        old: Option<&Flight>,
+        new: Option<&Flight>,
+    ) {
+        let correlations = self.store.correlations(object);
+        old.iter().flat_map(|old| &old.answer_token).for_each(|token| correlations.delete(batch, token));
+        let Some(new) = new else { return self.flights(source).delete(batch, id) };
+        let key = TicketKey { sync: self.name.clone(), source, record: id.clone() };
+        new.answer_token.iter().for_each(|token| correlations.put(batch, token, &key));
+        self.flights(source).put(batch, id, new);
+    }
+
+    pub fn report(&self, batch: &mut Batch, source: Side, id: &Id, success: &Success) {
+        self.to_report(source).put(batch, id, success);
+        batch.announcements.push((self.name.clone(), source, None));
+    }
+
     pub fn record_conflict(&self, batch: &mut Batch, link: &Link, conflict: Conflict) {
         let row = [link.ids.left.as_bytes(), &[0], &serial(conflict.at)].concat();
         self.conflicts().put(batch, row, &ConflictRow { ids: link.ids.clone(), conflict });
@@ -266,7 +305,7 @@ impl SyncState {
                 self.store.commit_lazily(batch).await?;
             }
         }
-        for table in b"hclrqiugxowbavnm" {
+        for table in b"hclrqiugxowbpfyavnm" {
             self.clear(&[*table]).await?;
         }
         Ok(())
@@ -279,6 +318,16 @@ impl SyncState {
         }
         self.clear(b"h").await?;
         self.clear(b"c").await
+    }
+
+    /// Drops the stored copies of a side's records, and has it read again in their place.
+    pub async fn rewind_copies(&self, side: Side) -> Result<(), StoreError> {
+        if self.copies(side).first().await?.is_some() {
+            for table in b"hcy" {
+                self.clear(&[*table, side as u8]).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn clear(&self, table: &[u8]) -> Result<(), StoreError> {

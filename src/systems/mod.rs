@@ -3,6 +3,7 @@
 mod json;
 mod page_size;
 mod reltio;
+mod rest;
 mod salesforce;
 mod vault;
 
@@ -10,12 +11,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use rest::{named_ids, receipts};
 pub use vault::Vault;
 
 use crate::http::Connections;
 use crate::profile::{ProfileError, SideProfile, SystemKind, SystemProfile};
-use crate::record::{Column, Id, Millis, Record, Write};
-use crate::retry::{CallPolicy, Fault, Rules, code};
+use crate::record::{Column, Id, Millis, Record, Text, Write};
+use crate::retry::{CallPolicy, Fault, Receipt, Rules, code};
 
 /// Gives the one spelling of a system's id that Tandem stores.
 pub type Spelling = fn(&str) -> Id;
@@ -32,6 +34,11 @@ pub trait System: Send + Sync {
     /// Calls used and calls allowed in a day, if the system says.
     fn allowance(&self) -> Option<(u64, u64)> {
         None
+    }
+
+    /// Readies a fault that came by another way than a reply to be stored and shown.
+    fn clean(&self, fault: Fault) -> Fault {
+        fault
     }
 
     /// Checks the side against the live schema. `keys` spells the ids of the opposite system.
@@ -63,22 +70,65 @@ pub trait Object: Send + Sync {
 
     /// The writes share an operation. The outer fault is the whole call's; otherwise each has its result.
     async fn write(&self, writes: &[Write]) -> Result<Vec<Result<Written, Fault>>, Fault>;
+
+    /// A page of the answers to writes that it had accepted. `position` is the previous page's.
+    async fn answers(&self, _position: Option<&str>) -> Result<Pulled, Fault> {
+        Ok(Pulled::default())
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
+    pub changes: Cursor,
+    pub removals: Cursor,
     /// A position in the changes stays valid after a failure or a restart.
     pub resumes: bool,
     /// `find` costs one call, however many keys it is given.
     pub finds_in_bulk: bool,
     /// A batch of deletes, or of merges, costs one call.
     pub removes_in_bulk: bool,
+    /// So does a batch of creates or updates.
+    pub writes_in_bulk: bool,
     /// The changes show most deletes, so removals need reading only now and then.
     pub changes_show_deletes: bool,
 }
 
+impl Traits {
+    pub const BY_CLOCK: Self = Self {
+        changes: Cursor::Clock,
+        removals: Cursor::Clock,
+        resumes: false,
+        finds_in_bulk: false,
+        removes_in_bulk: false,
+        writes_in_bulk: true,
+        changes_show_deletes: false,
+    };
+
+    pub fn cursor(&self, feed: Feed) -> Cursor {
+        if feed == Feed::Removals { self.removals } else { self.changes }
+    }
+}
+
+/// How a feed is followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cursor {
+    /// In windows of the server's time.
+    Clock,
+    /// From where the last reading said to resume. If it `sweeps`, an old mark can be read from again.
+    Mark {
+        sweeps: bool,
+    },
+    /// Each reading is of every record.
+    Whole,
+    Unpolled,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Feed {
+    /// Every record.
+    All,
+    /// The same, and then where to follow the changes from.
+    History,
     Changes,
     Removals,
 }
@@ -95,6 +145,17 @@ pub struct Page {
     pub records: Vec<Record>,
     /// None on the last page.
     pub next: Option<String>,
+    /// On the last page of a feed that is followed by marks: where its next reading starts.
+    pub resume: Option<String>,
+    /// Why some items were left out.
+    pub skipped: Option<Fault>,
+}
+
+#[derive(Default)]
+pub struct Pulled {
+    pub receipts: Vec<Receipt>,
+    pub position: Option<String>,
+    pub is_end: bool,
 }
 
 #[derive(Debug)]
@@ -102,11 +163,17 @@ pub struct Written {
     pub id: Id,
     /// The record after the write, if the reply shows it.
     pub now: Option<Record>,
+    /// The target's own number for the record.
+    pub number: Option<Text>,
+    /// It is only accepted, and will be answered.
+    pub is_awaited: bool,
+    /// What the answer will carry, if the target chooses that.
+    pub token: Option<Text>,
 }
 
 impl From<Id> for Written {
     fn from(id: Id) -> Self {
-        Self { id, now: None }
+        Self { id, now: None, number: None, is_awaited: false, token: None }
     }
 }
 
@@ -116,7 +183,10 @@ pub fn connect(
     vault: Vault,
     connections: Arc<Connections>,
 ) -> Result<Arc<dyn System>, ProfileError> {
+    profile.access.url.url()?;
+    profile.access.secrets().try_for_each(|it| it.secret().map(drop))?;
     Ok(match &profile.kind {
+        SystemKind::Rest(options) => Arc::new(rest::Rest::new(profile, options, vault, connections)?),
         SystemKind::Salesforce(options) => Arc::new(salesforce::Salesforce::new(profile, options, vault, connections)?),
         SystemKind::Reltio => Arc::new(reltio::Reltio::new(profile, vault, connections)?),
     })
@@ -127,6 +197,7 @@ pub fn call_policy(profile: &SystemProfile) -> CallPolicy {
     let vendor = match profile.kind {
         SystemKind::Salesforce(_) => salesforce::rules(),
         SystemKind::Reltio => reltio::rules(),
+        SystemKind::Rest(_) => rest::rules(),
     };
     CallPolicy { rules: Rules::new(&profile.rules, vendor), ..profile.call.clone() }
 }
@@ -135,6 +206,7 @@ pub fn id_spelling(kind: &SystemKind) -> Spelling {
     match kind {
         SystemKind::Salesforce(_) => salesforce::record_id,
         SystemKind::Reltio => reltio::entity_id,
+        SystemKind::Rest(_) => |id| id.into(),
     }
 }
 

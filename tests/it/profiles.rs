@@ -104,7 +104,7 @@ fn a_mistake_is_named_with_its_file_line_and_key() {
         (
             r#"poll = "30s""#,
             "retry.rules = [{ status = 99, call = 'retry' }]",
-            "acme.toml:5: systems.crm.retry.rules.0.status: `99` is not an HTTP status",
+            "acme.toml:5: systems.crm.retry.rules.0.status: `99` is not an HTTP status, nor a range such as \"500-504\" or \"5xx\"",
         ),
         (
             "salesforce",

@@ -5,7 +5,9 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::Value as Json;
-use tandem_sync::sandbox::{Fields, Mishap, Sandbox, Sandboxes, reltio::Hub, salesforce::Org, systems_toml};
+use tandem_sync::sandbox::{
+    CLIENT_ID, CLIENT_SECRET, Fields, Mishap, Sandbox, Sandboxes, reltio::Hub, salesforce::Org, systems_toml,
+};
 use tokio::process::{Child, Command};
 
 /// Only a test that is failing waits this long.
@@ -32,6 +34,7 @@ pub struct World {
     pub crm: Sandbox<Org>,
     pub mdm: Sandbox<Hub>,
     pub profile: String,
+    pub env: Vec<(&'static str, String)>,
     home: tempfile::TempDir,
 }
 
@@ -48,7 +51,9 @@ impl World {
         let profile = systems_toml(&crm.url, &mdm.url, FAST) + CONTACTS;
         let home = tempfile::tempdir().unwrap();
         std::fs::create_dir(home.path().join("profiles")).unwrap();
-        Self { crm, mdm, profile, home }
+        let env =
+            vec![("SF_URL", crm.url.clone()), ("SF_CLIENT_ID", CLIENT_ID.into()), ("SF_SECRET", CLIENT_SECRET.into())];
+        Self { crm, mdm, profile, env, home }
     }
 
     /// With one person, "Lee", who began in Salesforce and is in sync. Gives both ids.
@@ -82,6 +87,7 @@ impl World {
         let mut command = Command::new(program);
         command.args(words).current_dir(self.home.path()).kill_on_drop(true).stdin(Stdio::null());
         command.env_clear().env("USER", "steward").env("TZ", "Asia/Kolkata").env("RUST_LOG", "trace");
+        command.envs(self.env.iter().cloned());
         command
     }
 
@@ -148,6 +154,12 @@ impl World {
         let child = self.command(env!("CARGO_BIN_EXE_tandem"), &["run"]).stderr(log).spawn().unwrap();
         eventually("it to listen", async || self.path("state/run.json").exists()).await;
         child
+    }
+
+    /// Of the running process.
+    pub fn address(&self) -> String {
+        let contact: Json = serde_json::from_slice(&std::fs::read(self.path("state/run.json")).unwrap()).unwrap();
+        format!("http://{}", text(&contact["address"]))
     }
 
     pub fn left(&self, id: &str) -> Fields {

@@ -120,7 +120,7 @@ impl Remote {
         let mut records = Vec::new();
         for (id, versions) in &world.systems[self.side].versions {
             let mut visible = versions.iter().filter(|(from, _)| *from <= now).map(|(_, row)| row);
-            if feed == Feed::Changes {
+            if feed != Feed::Removals {
                 let is_listed = |row: &&Row| !row.purged && (is_left || row.presence == Presence::Live);
                 records.extend(
                     visible.next_back().filter(is_listed).filter(|row| in_window(row)).map(|row| row.record(id)),
@@ -203,7 +203,13 @@ impl Object for Remote {
 
     fn traits(&self) -> Traits {
         let is_left = self.side == Side::Left;
-        Traits { resumes: is_left, finds_in_bulk: is_left, removes_in_bulk: is_left, changes_show_deletes: is_left }
+        Traits {
+            resumes: is_left,
+            finds_in_bulk: is_left,
+            removes_in_bulk: is_left,
+            changes_show_deletes: is_left,
+            ..Traits::BY_CLOCK
+        }
     }
 
     async fn page(&self, feed: Feed, window: Window, position: Option<&str>) -> Result<Page, Fault> {
@@ -213,7 +219,7 @@ impl Object for Remote {
             records.retain(|record| position.is_none_or(|after| *place(record) > *after));
             records.sort_by_key(place);
             records.truncate(PAGE);
-            Page { next: records.get(PAGE - 1).map(place), records }
+            Page { next: records.get(PAGE - 1).map(place), records, ..Page::default() }
         };
         let by_cursor = |world: &World| {
             let mut cursors = self.cursors.lock();
@@ -222,9 +228,13 @@ impl Object for Remote {
                 cursors.push(self.shown(world, feed, window));
             }
             let size = cursors[number].len().min(PAGE);
-            Page { records: cursors[number].drain(..size).collect(), next: (size > 0).then(|| number.to_string()) }
+            Page {
+                records: cursors[number].drain(..size).collect(),
+                next: (size > 0).then(|| number.to_string()),
+                ..Page::default()
+            }
         };
-        let is_keyset = self.side == Side::Left && feed == Feed::Changes;
+        let is_keyset = self.side == Side::Left && feed != Feed::Removals;
         let page = self.ask(|world| if is_keyset { by_keyset(world) } else { by_cursor(world) }).await?;
         if let Some(polled) = &self.polled {
             polled.lock().extend(page.records.iter().map(|record| (record.id.clone(), record.clone())));

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::Context;
 use super::rota::Rota;
 use crate::plan::Handlers;
-use crate::profile::{HandlerStep, Told};
+use crate::profile::{Event, HandlerStep, Told, Wording};
 use crate::record::{Id, Side};
 use crate::retry::{Fault, Handling, Ticket};
 use crate::store::{Batch, Doorbell, StoreError};
@@ -50,7 +50,7 @@ impl Errands {
                 tickets = self.waiting().await?;
             }
             // After the tickets are read: what is to be cleared is older than anything that they write.
-            let has_cleared = self.clear().await?;
+            let has_cleared = self.report().await? | self.clear().await?;
             if tickets.is_empty() && !has_cleared {
                 self.doorbell.errands.notified().await;
             }
@@ -107,7 +107,7 @@ impl Errands {
                 ("assignee", self.source.render(name, &tickets).await)
             }
             Some(HandlerStep::Notify(url)) => {
-                let sent = notify::send(url, &tickets.iter().map(|it| told(&context, it)).collect::<Vec<_>>()).await;
+                let sent = notify::send(url, &notify::digest(&context.engine.profile.tenant, &tickets)).await;
                 ("notify", Some(vec![sent.map(|()| "sent".into()); tickets.len()]))
             }
             // The profile has changed since.
@@ -142,13 +142,8 @@ impl Errands {
                     *assignee = assignee.take().or(outcome.clone().ok().filter(|name| !name.is_empty()));
                 }
                 if let (Some(HandlerStep::WriteBack(fields)), Ok(_)) = (&step, &outcome) {
-                    // A clear that is still owed for an earlier failure must not blank these.
-                    let written: Vec<String> = fields.iter().map(|(name, _)| name.clone()).collect();
-                    context.state.to_clear(self.side).update(&mut batch, &new.record, move |owed| {
-                        let mut owed = owed?;
-                        owed.retain(|name| !written.contains(name));
-                        Some(owed).filter(|owed| !owed.is_empty())
-                    });
+                    self.spare(fields, &new.record, &mut batch);
+                    context.state.to_report(self.side).delete(&mut batch, &new.record);
                 }
                 new.note_step(name, outcome, now);
                 self.handlers().pass(&mut new, now);
@@ -156,6 +151,45 @@ impl Errands {
             rota.store(&mut batch, Some(&old), new);
         }
         context.state.store.commit(batch).await
+    }
+
+    /// A clear that is still owed for an earlier failure must not blank fields that have been written since.
+    fn spare(&self, fields: &[(String, Wording)], id: &Id, batch: &mut Batch) {
+        let written: Vec<String> = fields.iter().map(|(name, _)| name.clone()).collect();
+        self.context.state.to_clear(self.side).update(batch, id, move |owed| {
+            let mut owed = owed?;
+            owed.retain(|name| !written.iter().any(|it| it.eq_ignore_ascii_case(name)));
+            Some(owed).filter(|owed| !owed.is_empty())
+        });
+    }
+
+    /// Carries out `on_success`. False if nothing has succeeded.
+    async fn report(&mut self) -> Result<bool, StoreError> {
+        let (context, side) = (self.context.clone(), self.side);
+        let rows = context.state.to_report(side).starting_with(&[b""], MOST_AT_ONCE).await?.concat();
+        let rows: Vec<_> = rows.into_iter().map(|(id, success)| (Id::from_utf8_lossy(&id), success)).collect();
+        let fields = context.mapping.sync.on_success.as_ref().map_or(&[][..], |it| &it.write_back);
+        let is_over = if rows.is_empty() || fields.is_empty() {
+            vec![true; rows.len()]
+        } else {
+            self.source.report(fields, &rows).await
+        };
+        let mut batch = Batch::default();
+        for ((id, told), _) in rows.iter().cloned().zip(&is_over).filter(|(_, is_over)| **is_over) {
+            self.spare(fields, &id, &mut batch);
+            context.state.to_report(side).update(&mut batch, id, move |now| now.filter(|now| *now != told));
+        }
+        context.state.store.commit_lazily(batch).await?;
+        self.rest_if(is_over.contains(&false)).await;
+        Ok(!rows.is_empty())
+    }
+
+    async fn rest_if(&self, is_owed: bool) {
+        if is_owed {
+            self.context.signals().clearing_failed[self.side].store(true, Ordering::SeqCst);
+            sleep(self.context.remote(self.side).profile.poll).await;
+            self.context.signals().clearing_failed[self.side].store(false, Ordering::SeqCst);
+        }
     }
 
     /// Blanks the fields that were written back to records that have since succeeded. False if there are none.
@@ -172,14 +206,17 @@ impl Errands {
             cleared.into_iter().for_each(|id| table.delete(&mut batch, id));
         }
         self.context.state.store.commit_lazily(batch).await?;
-        self.context.signals().clearing_failed[self.side].store(is_owed, Ordering::SeqCst);
-        if is_owed {
-            sleep(self.context.remote(self.side).profile.poll).await;
-        }
+        self.rest_if(is_owed).await;
         Ok(!groups.is_empty())
     }
 }
 
 fn told<'a>(context: &'a Context, ticket: &'a Ticket) -> Told<'a> {
-    Told { tenant: &context.engine.profile.tenant, ticket }
+    Told {
+        tenant: &context.engine.profile.tenant,
+        sync: &ticket.sync,
+        source: ticket.source,
+        record: &ticket.record,
+        event: Event::Failure(ticket),
+    }
 }

@@ -7,8 +7,8 @@ use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 
 use crate::http::Wire;
-use crate::profile::{Reference, Told};
-use crate::retry::{Fault, code};
+use crate::profile::Reference;
+use crate::retry::{Fault, Ticket, code};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const WAITS: [Duration; 3] = [Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
@@ -16,10 +16,9 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 const MOST_LISTED: usize = 10;
 const LONGEST_MESSAGE: usize = 200;
 
-pub async fn send(url: &Reference, failures: &[Told<'_>]) -> Result<(), Fault> {
+pub async fn send(url: &Reference, text: &str) -> Result<(), Fault> {
     let url = url.url().map_err(|error| Fault::local(code::NOT_CONNECTED, error.to_string()))?;
-    let (wire, body) =
-        (Wire::new(Arc::default(), TIMEOUT), serde_json::json!({ "text": digest(failures) }).to_string());
+    let (wire, body) = (Wire::new(Arc::default(), TIMEOUT), serde_json::json!({ "text": escaped(text) }).to_string());
     let mut waits = WAITS.into_iter();
     loop {
         let request = wire.request(Method::POST, url.clone())?.header(CONTENT_TYPE, "application/json");
@@ -35,18 +34,22 @@ pub async fn send(url: &Reference, failures: &[Told<'_>]) -> Result<(), Fault> {
     }
 }
 
-fn digest(failures: &[Told]) -> String {
-    let Some(Told { tenant, ticket }) = failures.first() else { return String::new() };
+pub fn digest(tenant: &str, failures: &[Ticket]) -> String {
+    let Some(ticket) = failures.first() else { return String::new() };
     let (count, direction) = (failures.len(), ticket.source.outward());
     let noun = if count == 1 { "record" } else { "records" };
     let mut text = format!("Tandem: {count} {noun} of {tenant} failed in {}, going {direction}.", ticket.sync);
-    for Told { ticket, .. } in failures.iter().take(MOST_LISTED) {
+    for ticket in failures.iter().take(MOST_LISTED) {
         let message: String = ticket.fault.message.chars().take(LONGEST_MESSAGE).collect();
         text += &format!("\n{}, record {}: {}: {message}", ticket.id(tenant), ticket.record, ticket.fault.code);
     }
     if count > MOST_LISTED {
         text += &format!("\nand {} more.", count - MOST_LISTED);
     }
-    // Chat services read these as links and mentions, and a message can quote a record's text.
+    text
+}
+
+/// Chat services read these as links and mentions, and a message can quote a record's text.
+fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::{Outcomes, told};
 use crate::engine::Context;
-use crate::profile::Wording;
+use crate::engine::flights::new_token;
+use crate::profile::{Event, Told, Wording};
 use crate::record::{Id, Operation, Record, Side, Value, Write};
-use crate::retry::{CallBudget, Fault, Step, Then, Ticket, code};
+use crate::retry::{CallBudget, Cause, Fault, Step, Then, Ticket, code};
+use crate::store::Success;
 use crate::systems::{Object, id_spelling};
 
 /// The length of a plain text field. A vendor's message can be far longer.
@@ -50,19 +52,49 @@ impl Source {
 
     pub async fn write_back(&mut self, fields: &[(String, Wording)], tickets: &[Ticket]) -> Outcomes {
         let context = self.context.clone();
-        let names: Vec<&str> = fields.iter().map(|(name, _)| name.as_str()).collect();
-        let read = names.iter().copied().chain(fields.iter().flat_map(|(_, wording)| wording.fields()));
+        let written = self.write(fields, &tickets.iter().map(|it| told(&context, it)).collect::<Vec<_>>()).await;
+        let names = fields.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>().join(", ");
+        self.unless_down(written.into_iter().map(|it| it.map(|()| format!("wrote {names}"))).collect()).await
+    }
+
+    /// For each, whether it needs no further try.
+    pub async fn report(&mut self, fields: &[(String, Wording)], successes: &[(Id, Success)]) -> Vec<bool> {
+        let context = self.context.clone();
+        let (tenant, sync, source) = (&context.engine.profile.tenant, &context.state.name, self.side);
+        let told = successes.iter().map(|(record, Success { counterpart, number })| {
+            let event = Event::Success { id: counterpart, number: number.as_deref().unwrap_or_default() };
+            Told { tenant, sync, source, record, event }
+        });
+        let written = self.write(fields, &told.collect::<Vec<_>>()).await;
+        if let Some(fault) = written.iter().find_map(|outcome| outcome.as_ref().err()) {
+            tracing::warn!(code = fault.code, "`on_success` could not write to a source record");
+            context.engine.log_fault(format!("on_success for {sync}"), fault).await;
+        }
+        self.are_over(written).await
+    }
+
+    async fn write(&mut self, fields: &[(String, Wording)], all: &[Told<'_>]) -> Vec<Result<(), Fault>> {
+        let read = fields.iter().map(|(name, _)| name.as_str()).chain(fields.iter().flat_map(|(_, it)| it.fields()));
         let values = |reading: &Reading, index: usize| {
-            let value = |(name, wording): &(String, Wording)| {
-                let field = |name: &str| reading.text(&reading.records[index], name);
-                let text = wording.render(&told(&context, &tickets[index]), &field)?;
-                reading.value(name, Value::text(text.chars().take(LONGEST_VALUE).collect::<String>()))
-            };
-            fields.iter().map(value).collect()
+            let mut values = Vec::new();
+            for (name, wording) in fields {
+                let text = wording.render(&all[index], &|name| reading.text(&reading.records[index], name))?;
+                // An update may be answered with no number, and the one from its create must stay.
+                if !text.is_empty() || matches!(all[index].event, Event::Failure(_)) {
+                    values.push(
+                        reading.value(name, wording.value(&text.chars().take(LONGEST_VALUE).collect::<String>()))?,
+                    );
+                }
+            }
+            Ok(values)
         };
-        let written = self.update(read.map(String::from).collect(), ids_of(tickets), values).await;
-        self.unless_down(written.into_iter().map(|it| it.map(|()| format!("wrote {}", names.join(", ")))).collect())
-            .await
+        self.update(read.map(String::from).collect(), all.iter().map(|told| told.record.into()).collect(), values).await
+    }
+
+    async fn are_over(&self, written: Vec<Result<(), Fault>>) -> Vec<bool> {
+        let (rules, count) = (&self.context.remote(self.side).api.policy().rules, written.len());
+        let is_over = |outcome: Result<(), Fault>| outcome.err().is_none_or(|it| rules.decide(&it).1 == Then::Park);
+        self.unless_down(written).await.map_or(vec![false; count], |written| written.into_iter().map(is_over).collect())
     }
 
     /// Gives the ids that need no further try.
@@ -71,11 +103,7 @@ impl Source {
         let blanks =
             |reading: &Reading, _| Ok(fields.iter().flat_map(|name| reading.value(name, Value::Null)).collect());
         let written = self.update(fields.to_vec(), ids.to_vec(), blanks).await;
-        let rules = &self.context.remote(self.side).api.policy().rules;
-        let Some(written) = self.unless_down(written).await else { return Vec::new() };
-        let is_over =
-            |outcome: &Result<(), Fault>| outcome.as_ref().err().is_none_or(|it| rules.decide(it).1 == Then::Park);
-        ids.iter().zip(written).filter(|(_, outcome)| is_over(outcome)).map(|(id, _)| id.clone()).collect()
+        ids.iter().zip(self.are_over(written).await).filter(|(_, is_over)| *is_over).map(|(id, _)| id.clone()).collect()
     }
 
     async fn unless_down<T>(&self, outcomes: Vec<Result<T, Fault>>) -> Option<Vec<Result<T, Fault>>> {
@@ -141,14 +169,15 @@ impl Source {
         }
         values.retain(|(column, value)| record.value(*column) != value);
         let write = Write::new(Operation::Update, record.id.clone(), record.keys.first().cloned().unwrap_or_default());
-        Ok(Write { values, original: record.original.clone(), ..write })
+        Ok(Write { values, original: record.original.clone(), token: new_token(), ..write })
     }
 
     async fn send(&self, object: &dyn Object, batch: &[(usize, Write)], outcomes: &mut [Result<(), Fault>]) {
         let policy = self.context.remote(self.side).api.policy();
-        let mut unsent: Vec<_> = batch.iter().map(|(index, write)| (*index, write, CallBudget::default())).collect();
+        let mut unsent: Vec<_> =
+            batch.iter().map(|(index, write)| (*index, write.clone(), CallBudget::default())).collect();
         while !unsent.is_empty() {
-            let writes: Vec<Write> = unsent.iter().map(|(_, write, _)| (*write).clone()).collect();
+            let writes: Vec<Write> = unsent.iter().map(|(_, write, _)| write.clone()).collect();
             let results =
                 object.write(&writes).await.unwrap_or_else(|it| writes.iter().map(|_| Err(it.clone())).collect());
             let mut wait = Duration::ZERO;
@@ -157,7 +186,13 @@ impl Source {
                     result.as_ref().err().map(|it| policy.after(it, true, &mut budget, fastrand::f64()))
                 {
                     wait = wait.max(pause);
-                    unsent.push((index, write, budget));
+                    // With no record to rest on, a client that checks versions reads it again.
+                    let is_stale = result.as_ref().is_err_and(|fault| fault.cause == Cause::Stale);
+                    unsent.push((
+                        index,
+                        Write { original: write.original.clone().filter(|_| !is_stale), ..write },
+                        budget,
+                    ));
                 }
                 outcomes[index] = result.map(drop);
             }

@@ -77,6 +77,10 @@ impl Default for Org {
 
 /// These stand for people at their keyboards, so a name or an id that is not there is a mistake in the caller.
 impl Org {
+    pub fn add_object(&mut self, name: &'static str, prefix: &'static str, fields: Vec<Field>) {
+        self.objects.push(SObject::new(name, prefix, fields));
+    }
+
     /// Only before the object has rows.
     pub fn add_field(&mut self, object: &str, field: Field) {
         let object = self.object(object).expect("a known object");

@@ -29,17 +29,21 @@ pub struct Field {
     pub refers_to: Vec<&'static str>,
 }
 
+fn system(name: &str, kind: &'static str) -> Field {
+    Field { createable: false, updateable: false, ..Field::new(name, kind) }
+}
+
+fn lookup(name: &str, to: &[&'static str]) -> Field {
+    Field { refers_to: to.to_vec(), ..Field::new(name, "reference") }
+}
+
 pub fn standard() -> Vec<SObject> {
     let plain =
         |names: &[(&str, &'static str)]| names.iter().map(|(name, kind)| Field::new(name, kind)).collect::<Vec<_>>();
-    let system = |name, kind| Field { createable: false, updateable: false, ..Field::new(name, kind) };
+
     let required = |name| Field { required: true, ..Field::new(name, "string") };
-    let lookup = |name, to: &[&'static str]| Field { refers_to: to.to_vec(), ..Field::new(name, "reference") };
-    let object = |name, prefix, own: Vec<Vec<Field>>| {
-        let first = [system("Id", "id"), system("SystemModstamp", "datetime"), system("IsDeleted", "boolean")];
-        let shared = [Field::new(LINK_FIELD, "string"), lookup("OwnerId", &["Group", "User"])];
-        SObject { name, prefix, fields: first.into_iter().chain(shared).chain(own.concat()).collect() }
-    };
+
+    let object = |name, prefix, own: Vec<Vec<Field>>| SObject::new(name, prefix, own.concat());
     let merges = vec![system("MasterRecordId", "reference")];
     let person =
         [vec![required("LastName")], plain(&[("FirstName", "string"), ("Email", "email"), ("Title", "string")])]
@@ -83,6 +87,12 @@ pub fn spelt(at: Millis) -> Text {
 }
 
 impl SObject {
+    pub fn new(name: &'static str, prefix: &'static str, own: Vec<Field>) -> Self {
+        let first = [system("Id", "id"), system("SystemModstamp", "datetime"), system("IsDeleted", "boolean")];
+        let shared = [Field::new(LINK_FIELD, "string"), lookup("OwnerId", &["Group", "User"])];
+        Self { name, prefix, fields: first.into_iter().chain(shared).chain(own).collect() }
+    }
+
     pub fn field(&self, name: &str) -> Option<usize> {
         self.fields.iter().position(|field| field.name.eq_ignore_ascii_case(name))
     }

@@ -3,7 +3,7 @@
 use serde_json::Value as Json;
 
 use crate::http::Reply;
-use crate::retry::{Cause, Fault, Rule};
+use crate::retry::{Cause, Fault, Rule, code};
 
 const UNKNOWN_TYPE: &str = "119";
 const UNKNOWN_URI: &str = "242";
@@ -46,5 +46,5 @@ pub fn of_call(reply: &Reply) -> Fault {
 }
 
 pub fn of_item(problem: &Json) -> Fault {
-    explained(problem, Fault::new(Cause::Refused, "ITEM_REFUSED", "the item failed, and no reason was given"))
+    explained(problem, Fault::new(Cause::Refused, code::ITEM_REFUSED, "the item failed, and no reason was given"))
 }

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::future::join_all;
 use reqwest::Method;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use url::Url;
 
@@ -38,8 +38,8 @@ struct Tenant {
     url: Url,
     id: String,
     token_url: Url,
-    client_id: SecretString,
-    client_secret: SecretString,
+    client_id: Reference,
+    client_secret: Reference,
     vault: Vault,
 }
 
@@ -64,8 +64,8 @@ fn entity_call(method: Method, id: &str) -> Call {
 impl Reltio {
     pub fn new(profile: &SystemProfile, vault: Vault, connections: Arc<Connections>) -> Result<Self, ProfileError> {
         let access = &profile.access;
-        let Auth::ClientCredentials { client_secret } = &access.auth else {
-            return Err(access.client_id.error("Reltio takes `client_credentials` only"));
+        let Auth::ClientCredentials { client_id, client_secret, .. } = &access.auth else {
+            return Err(access.url.error("Reltio takes `client_credentials` only"));
         };
         let url = access.url.url()?;
         let id = url.path().trim_matches('/').rsplit('/').next().filter(|id| !["", "api"].contains(id));
@@ -75,21 +75,19 @@ impl Reltio {
             id: id.into(),
             url,
             token_url: access.token_url.as_ref().map_or_else(usual_token_url, Reference::url)?,
-            client_id: access.client_id.secret()?,
-            client_secret: client_secret.secret()?,
+            client_id: client_id.clone(),
+            client_secret: client_secret.clone(),
             vault,
         };
-        let basic = format!("{}:{}", tenant.client_id.expose_secret(), tenant.client_secret.expose_secret());
-        let secrets = Secrets::new([tenant.client_secret.clone(), BASE64_STANDARD.encode(basic).into()]);
         let policy = super::call_policy(profile);
-        Ok(Self { client: Client::new(profile, policy, Arc::new(tenant), secrets, connections) })
+        Ok(Self { client: Client::new(profile, policy, Arc::new(tenant), Secrets::default(), connections) })
     }
 }
 
 #[async_trait]
 impl Dialect for Tenant {
     /// A token is used until it is refused: asking early would only return the same one.
-    async fn login(&self, wire: &Wire, _: &Secrets) -> Result<Session, Fault> {
+    async fn login(&self, wire: &Wire, secrets: &Secrets) -> Result<Session, Fault> {
         #[derive(Deserialize)]
         struct Granted {
             access_token: String,
@@ -97,13 +95,15 @@ impl Dialect for Tenant {
 
         self.vault.confirm_identity(&format!("tenant {}", self.id)).await?;
         let request = wire.request(Method::POST, self.token_url.clone())?;
-        let request = request.basic_auth(self.client_id.expose_secret(), Some(self.client_secret.expose_secret()));
+        let (id, secret) = (self.client_id.secret()?, secrets.look_up(&self.client_secret)?);
+        secrets.keep(&BASE64_STANDARD.encode(format!("{}:{secret}", id.expose_secret())));
+        let request = request.basic_auth(id.expose_secret(), Some(secret));
         let reply = wire.send(request.form(&[("grant_type", "client_credentials")])).await?;
         if !reply.is_success() {
             return Err(login_fault(&reply));
         }
         let Granted { access_token } = serde_json::from_slice(&reply.body)?;
-        Ok(Session { token: access_token.into(), base: self.url.clone() })
+        Ok(Session::bearer(access_token, self.url.clone()))
     }
 
     fn fault(&self, reply: &Reply) -> Fault {
@@ -164,13 +164,13 @@ impl Object for Entities {
     }
 
     fn traits(&self) -> Traits {
-        Traits { resumes: false, finds_in_bulk: false, removes_in_bulk: false, changes_show_deletes: false }
+        Traits::BY_CLOCK
     }
 
     async fn page(&self, feed: Feed, window: Window, position: Option<&str>) -> Result<Page, Fault> {
         match feed {
-            Feed::Changes => self.page_size.heed(self.changes(window, position).await),
             Feed::Removals => self.removals(window, position).await,
+            _ => self.page_size.heed(self.changes(window, position).await),
         }
     }
 

@@ -52,7 +52,7 @@ impl<T> Scanned<T> {
         if !is_shaped || (next.is_none() && !records.is_empty()) {
             return Err(Fault::malformed("a page of a scan has no cursor"));
         }
-        Ok(Page { records, next })
+        Ok(Page { records, next, ..Page::default() })
     }
 }
 

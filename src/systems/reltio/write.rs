@@ -90,7 +90,7 @@ impl Entities {
                 let result = results.get_mut(outcome.index.unwrap_or(place));
                 let now = outcome.object.filter(|_| checked).and_then(|raw| self.whole_record(raw).ok());
                 *result.ok_or_else(|| Fault::malformed("a result belongs to no item"))? =
-                    outcome.accepted().and_then(|()| outcome.id()).map(|id| Written { id, now });
+                    outcome.accepted().and_then(|()| outcome.id()).map(|id| Written { now, ..id.into() });
             }
             Ok(results.into_iter().map(|result| result.map_err(|f| self.client.finish(&Method::POST, f))).collect())
         };
@@ -143,7 +143,7 @@ impl Entities {
         let partly_applied = posted.is_some();
         let unposted = || {
             let raw = write.original.as_deref().and_then(|json| serde_json::from_str(json).ok());
-            Ok(Written { id: write.id.clone(), now: raw.and_then(|raw| self.whole_record(raw).ok()) })
+            Ok(Written { now: raw.and_then(|raw| self.whole_record(raw).ok()), ..write.id.clone().into() })
         };
         let written = posted.unwrap_or_else(unposted)?;
         let Some(body) = written.now.as_ref().and_then(|now| self.corrections(write, edits, now)) else {

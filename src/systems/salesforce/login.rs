@@ -18,25 +18,13 @@ const ASSERTION_SECONDS: i64 = 150;
 pub struct Login {
     url: Url,
     token_url: Url,
-    client_id: SecretString,
-    client_secret: Option<SecretString>,
-    grant: Grant,
+    auth: Auth,
+    /// The profile's refresh token and its latest descendant, which outlives a failure to store it.
+    latest: Mutex<Option<(SecretString, SecretString)>>,
     vault: Vault,
 }
 
-enum Grant {
-    ClientCredentials,
-    Jwt {
-        username: String,
-        audience: String,
-        key: EncodingKey,
-    },
-    /// `latest` outlives a failure to store it.
-    Refresh {
-        origin: SecretString,
-        latest: Mutex<Option<SecretString>>,
-    },
-}
+type Form = Vec<(&'static str, String)>;
 
 #[derive(Deserialize)]
 struct Granted {
@@ -48,43 +36,18 @@ struct Granted {
 }
 
 impl Login {
-    pub fn new(access: &Access, vault: Vault) -> Result<(Self, Secrets), ProfileError> {
+    pub fn new(access: &Access, vault: Vault) -> Result<Self, ProfileError> {
         let url = access.url.url()?;
         let usual_token_url = || url.join("/services/oauth2/token").map_err(|error| access.url.error(error));
         let token_url = access.token_url.as_ref().map_or_else(usual_token_url, Reference::url)?;
-        let (grant, client_secret) = match &access.auth {
-            Auth::ClientCredentials { client_secret } => (Grant::ClientCredentials, Some(client_secret)),
-            Auth::RefreshToken { refresh_token, client_secret } => {
-                (Grant::Refresh { origin: refresh_token.secret()?, latest: Mutex::default() }, client_secret.as_ref())
-            }
-            Auth::Jwt { username, private_key, audience } => {
-                let key = EncodingKey::from_rsa_pem(private_key.secret()?.expose_secret().as_bytes());
-                let key = key.map_err(|_| private_key.error("expected an unencrypted RSA private key in PEM form"))?;
-                let host = url.host_str().unwrap_or_default();
-                let is_sandbox = host.contains(".sandbox.") || host.contains(".scratch.") || host.starts_with("test.");
-                let usual = if is_sandbox { "https://test.salesforce.com" } else { "https://login.salesforce.com" };
-                (
-                    Grant::Jwt { username: username.clone(), audience: audience.clone().unwrap_or(usual.into()), key },
-                    None,
-                )
-            }
-        };
-        let client_secret = client_secret.map(Reference::secret).transpose()?;
-        let secrets = Secrets::new(client_secret.clone());
-        Ok((Self { url, token_url, client_id: access.client_id.secret()?, client_secret, grant, vault }, secrets))
+        if let Auth::Jwt { private_key, .. } = &access.auth {
+            signing_key(private_key)?;
+        }
+        Ok(Self { url, token_url, auth: access.auth.clone(), latest: Mutex::default(), vault })
     }
 
     pub async fn log_in(&self, wire: &Wire, secrets: &Secrets) -> Result<Session, Fault> {
-        let (grant_type, proof) = self.proof(wire).await?;
-        let mut form = vec![("grant_type", grant_type)];
-        if !matches!(self.grant, Grant::Jwt { .. }) {
-            form.push(("client_id", self.client_id.expose_secret()));
-        }
-        form.extend(self.client_secret.as_ref().map(|secret| ("client_secret", secret.expose_secret())));
-        if let Some((name, proof)) = &proof {
-            secrets.remember(proof);
-            form.push((name, proof));
-        }
+        let (form, origin) = self.form(wire, secrets).await?;
         let reply = wire.send(wire.request(Method::POST, self.token_url.clone())?.form(&form)).await?;
         if !reply.is_success() {
             let fault = login_fault(&reply);
@@ -92,45 +55,82 @@ impl Login {
             return Err(if passing { Fault { cause: Cause::Refused, ..fault } } else { fault });
         }
         let granted: Granted = serde_json::from_slice(&reply.body)?;
-        if let (Grant::Refresh { origin, latest }, Some(token)) = (&self.grant, &granted.refresh_token) {
-            secrets.remember(token);
-            *latest.lock() = Some(token.as_str().into());
-            self.vault.keep_token(origin.expose_secret(), token).await?;
+        if let Some((origin, token)) = origin.zip(granted.refresh_token) {
+            secrets.remember(&token);
+            *self.latest.lock() = Some((origin.as_str().into(), token.as_str().into()));
+            self.vault.keep_token(&origin, &token).await?;
         }
         if let Some(org) = granted.id.as_deref().and_then(|url| url.rsplit('/').nth(1)) {
             self.vault.confirm_identity(&format!("org {org}")).await?;
         }
         let unsafe_url = |why| Fault::new(Cause::Unavailable, code::LOGIN_REFUSED, format!("its instance_url: {why}"));
         let base = granted.instance_url.as_deref().map(checked_url).transpose().map_err(unsafe_url)?;
-        Ok(Session { token: granted.access_token.into(), base: base.unwrap_or_else(|| self.url.clone()) })
+        Ok(Session::bearer(granted.access_token, base.unwrap_or_else(|| self.url.clone())))
     }
 
-    /// The grant's type, and the form field that proves it.
-    async fn proof(&self, wire: &Wire) -> Result<(&'static str, Option<(&'static str, String)>), Fault> {
-        Ok(match &self.grant {
-            Grant::ClientCredentials => ("client_credentials", None),
-            Grant::Jwt { username, audience, key } => {
+    /// Also gives the profile's refresh token, if it has one.
+    async fn form(&self, wire: &Wire, secrets: &Secrets) -> Result<(Form, Option<String>), Fault> {
+        let client = |grant: &str, id: &Reference, secret: Option<&Reference>| {
+            let mut form = vec![("grant_type", grant.to_owned()), ("client_id", id.secret()?.expose_secret().into())];
+            form.extend(secret.map(|it| secrets.look_up(it)).transpose()?.map(|secret| ("client_secret", secret)));
+            Ok::<Form, Fault>(form)
+        };
+        match &self.auth {
+            Auth::ClientCredentials { client_id, client_secret, .. } => {
+                Ok((client("client_credentials", client_id, Some(client_secret))?, None))
+            }
+            Auth::RefreshToken { client_id, refresh_token, client_secret } => {
+                let (mut form, origin) =
+                    (client("refresh_token", client_id, client_secret.as_ref())?, secrets.look_up(refresh_token)?);
+                let token = self.latest_of(&origin).await?;
+                secrets.remember(&token);
+                form.push(("refresh_token", token));
+                Ok((form, Some(origin)))
+            }
+            Auth::Jwt { client_id, username, private_key, audience } => {
                 let claims = serde_json::json!({
-                    "iss": self.client_id.expose_secret(),
-                    "sub": username,
-                    "aud": audience,
+                    "iss": client_id.secret()?.expose_secret(),
+                    "sub": username.secret()?.expose_secret(),
+                    "aud": audience.as_deref().unwrap_or(self.usual_audience()),
                     "exp": wire.server_time().0 / 1000 + ASSERTION_SECONDS,
                 });
                 let assertion =
-                    jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, key).map_err(|error| {
-                        Fault::new(Cause::Unavailable, code::LOGIN_REFUSED, format!("private_key cannot sign: {error}"))
-                    })?;
-                ("urn:ietf:params:oauth:grant-type:jwt-bearer", Some(("assertion", assertion)))
+                    jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &signing_key(private_key)?);
+                let assertion =
+                    assertion.map_err(|error| private_key.error(format_args!("it cannot sign: {error}")))?;
+                secrets.remember(&assertion);
+                Ok((
+                    vec![
+                        ("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer".into()),
+                        ("assertion", assertion),
+                    ],
+                    None,
+                ))
             }
-            Grant::Refresh { origin, latest } => {
-                let (origin, stored) =
-                    (origin.expose_secret(), self.vault.rotated_token(origin.expose_secret()).await?);
-                let latest = latest.lock().as_ref().map(|token| token.expose_secret().to_owned());
-                if let Some(token) = latest.as_ref().filter(|_| latest != stored) {
-                    self.vault.keep_token(origin, token).await?;
-                }
-                ("refresh_token", Some(("refresh_token", latest.or(stored).unwrap_or(origin.into()))))
+            _ => {
+                Err(Fault::new(Cause::Unavailable, code::LOGIN_REFUSED, "Salesforce does not take this kind of login"))
             }
-        })
+        }
     }
+
+    fn usual_audience(&self) -> &'static str {
+        let host = self.url.host_str().unwrap_or_default();
+        let is_sandbox = host.contains(".sandbox.") || host.contains(".scratch.") || host.starts_with("test.");
+        if is_sandbox { "https://test.salesforce.com" } else { "https://login.salesforce.com" }
+    }
+
+    async fn latest_of(&self, origin: &str) -> Result<String, Fault> {
+        let stored = self.vault.rotated_token(origin).await?;
+        let held = self.latest.lock().clone().filter(|(of, _)| of.expose_secret() == origin);
+        let held = held.map(|(_, token)| token.expose_secret().to_owned());
+        if let Some(token) = held.as_ref().filter(|_| held != stored) {
+            self.vault.keep_token(origin, token).await?;
+        }
+        Ok(held.or(stored).unwrap_or(origin.into()))
+    }
+}
+
+fn signing_key(private_key: &Reference) -> Result<EncodingKey, ProfileError> {
+    let key = EncodingKey::from_rsa_pem(private_key.secret()?.expose_secret().as_bytes());
+    key.map_err(|_| private_key.error("expected an unencrypted RSA private key in PEM form"))
 }

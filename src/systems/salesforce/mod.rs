@@ -53,11 +53,11 @@ impl Salesforce {
         vault: Vault,
         connections: Arc<Connections>,
     ) -> Result<Self, ProfileError> {
-        let (login, secrets) = Login::new(&profile.access, vault)?;
+        let login = Login::new(&profile.access, vault)?;
         let org = Arc::new(Org { login, quota_reserve: options.quota_reserve, usage: Mutex::default() });
         let policy = super::call_policy(profile);
         Ok(Self {
-            client: Client::new(profile, policy, org.clone(), secrets, connections),
+            client: Client::new(profile, policy, org.clone(), Secrets::default(), connections),
             org,
             options: options.clone(),
         })
@@ -160,13 +160,19 @@ impl Object for SObject {
     }
 
     fn traits(&self) -> Traits {
-        Traits { resumes: true, finds_in_bulk: true, removes_in_bulk: true, changes_show_deletes: true }
+        Traits {
+            resumes: true,
+            finds_in_bulk: true,
+            removes_in_bulk: true,
+            changes_show_deletes: true,
+            ..Traits::BY_CLOCK
+        }
     }
 
     async fn page(&self, feed: Feed, window: Window, position: Option<&str>) -> Result<Page, Fault> {
         match feed {
-            Feed::Changes => self.page_size.heed(self.changes(window, position).await),
             Feed::Removals => self.hard_deletes(window).await,
+            _ => self.page_size.heed(self.changes(window, position).await),
         }
     }
 

@@ -82,7 +82,7 @@ impl SObject {
         }
         let ids = rows.records.iter().map(|record| record.id.clone());
         let records = if wide { self.retrieve(&ids.collect::<Vec<_>>()).await? } else { rows.records };
-        Ok(Page { records, next })
+        Ok(Page { records, next, ..Page::default() })
     }
 
     /// Rows that skipped the Recycle Bin, or were purged from it, show only here.
@@ -97,7 +97,7 @@ impl SObject {
         match self.client.read(call, |body| Ok(serde_json::from_slice::<Deletions>(body)?)).await {
             Ok(log) => {
                 let records = log.deleted_records.into_iter().map(|row| Record::absent(row.id, Presence::Deleted));
-                Ok(Page { records: records.collect(), next: None })
+                Ok(Page { records: records.collect(), ..Page::default() })
             }
             Err(fault) if fault.status == Some(400) => {
                 tracing::warn!(code = fault.code, "hard deletes cannot be listed for this span; reconcile finds them");

@@ -1,0 +1,16 @@
+use serde::{Deserialize, Serialize};
+
+use super::Fault;
+use crate::record::{Id, Text};
+
+/// A target's delayed answer to a write that it had accepted.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub token: Text,
+    /// None if all went well.
+    pub refusal: Option<Fault>,
+    /// Of the record that the write made.
+    pub id: Option<Id>,
+    /// The target's own number for it.
+    pub number: Option<Text>,
+}

@@ -1,0 +1,203 @@
+//! Any JSON API over HTTP, as its profile describes it.
+
+mod answers;
+mod body;
+mod calls;
+mod document;
+mod faults;
+mod feed;
+mod fields;
+mod login;
+mod mark;
+mod read;
+mod sheet;
+mod walk;
+mod write;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use reqwest::Method;
+use tokio::sync::Semaphore;
+use url::Url;
+
+use super::{Feed, Object, Page, Pulled, Spelling, System, Traits, Vault, Window, Written, schema_mismatch};
+use crate::http::{Call, Client, Connections, Secrets};
+use crate::profile::rest::{Listing, RestOptions};
+use crate::profile::{Carrier, ProfileError, SideProfile, SystemProfile};
+use crate::record::{Column, Id, Millis, Record, Write};
+use crate::retry::{CallPolicy, Cause, Fault, code};
+use fields::Fields;
+use login::Api;
+use walk::Walker;
+
+pub use answers::{named_ids, receipts};
+pub(super) use faults::rules;
+
+#[derive(Clone)]
+pub struct Rest {
+    client: Client,
+    api: Arc<Api>,
+    concurrency: usize,
+    /// Held from a single write's last look at its record until its reply.
+    writing: Arc<Semaphore>,
+    /// The query parameter that holds our key.
+    secret_parameter: Option<String>,
+}
+
+struct Resource {
+    rest: Rest,
+    fields: Fields,
+    list: Option<Arc<Walker>>,
+    changes: Option<Arc<Walker>>,
+    deletions: Option<Arc<Walker>>,
+    pull: Option<Arc<Walker>>,
+    /// Its list leaves out fields that a direct read shows.
+    lists_summaries: bool,
+    is_mirror: bool,
+    is_reported: bool,
+}
+
+impl Rest {
+    pub fn new(
+        profile: &SystemProfile,
+        options: &RestOptions,
+        vault: Vault,
+        connections: Arc<Connections>,
+    ) -> Result<Self, ProfileError> {
+        let api = Arc::new(Api::new(&profile.access, options, vault)?);
+        Ok(Self {
+            client: Client::new(profile, super::call_policy(profile), api.clone(), Secrets::default(), connections),
+            api,
+            concurrency: profile.concurrency,
+            writing: Arc::new(Semaphore::new(profile.concurrency)),
+            secret_parameter: if let Carrier::Query(name) = &profile.access.carrier {
+                Some(name.clone())
+            } else {
+                None
+            },
+        })
+    }
+
+    /// A URL that a reply gave, which our credentials may follow. It is stored, so it keeps none of them.
+    fn own_url(&self, text: &str, from: Option<&Url>) -> Result<Url, Fault> {
+        let own = &self.api.url;
+        let foreign = |what: String| {
+            Fault::new(
+                Cause::Unexpected,
+                code::FOREIGN_URL,
+                format!("the next page is at {what}, and not at {}", own.origin().ascii_serialization()),
+            )
+        };
+        if !text.contains(['/', '?']) {
+            let message = "`next` gives a token and not a URL, so the call needs {cursor}";
+            return Err(Fault::new(Cause::Unexpected, code::POINTER_NOT_FOUND, message));
+        }
+        let mut url = from.unwrap_or(own).join(text).map_err(|error| foreign(format!("a broken URL ({error})")))?;
+        if url.origin() != own.origin() || !url.username().is_empty() {
+            return Err(foreign(url.origin().ascii_serialization()));
+        }
+        if let Some((name, query)) = self.secret_parameter.as_ref().zip(url.query()) {
+            let is_secret = |pair: &&str| url::form_urlencoded::parse(pair.as_bytes()).any(|(key, _)| key == *name);
+            let kept = query.split('&').filter(|pair| !is_secret(pair)).collect::<Vec<_>>().join("&");
+            url.set_query(Some(&kept));
+        }
+        Ok(url)
+    }
+}
+
+#[async_trait]
+impl System for Rest {
+    fn policy(&self) -> &CallPolicy {
+        self.client.policy()
+    }
+
+    fn time(&self) -> Millis {
+        self.client.server_time()
+    }
+
+    fn calls_made(&self) -> u64 {
+        self.client.calls_made()
+    }
+
+    fn clean(&self, fault: Fault) -> Fault {
+        self.client.clean(fault)
+    }
+
+    async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault> {
+        let object = side.rest.clone().ok_or_else(|| schema_mismatch(format!("there is no object {}", side.object)))?;
+        let fields = Fields::new(object.clone(), side, keys);
+        let walker = |key: &str, listing: Option<&Listing>| {
+            listing.map(|it| Walker::new(self, key, it, &object.time_zone, &fields.wanted(&it.record)))
+        };
+        let mut resource = Resource {
+            rest: self.clone(),
+            list: walker("list", object.list.as_ref().filter(|_| side.reach.lists)),
+            changes: walker("changes", object.changes.as_ref()),
+            deletions: walker("deletions", object.deletions.as_ref().filter(|_| side.reach.lists)),
+            pull: walker("pull", object.answers.as_ref().and_then(|answers| answers.pull.as_ref())),
+            lists_summaries: false,
+            is_mirror: side.mirror_key.is_some(),
+            is_reported: object.number.is_some() || object.answers.is_some(),
+            fields,
+        };
+        resource.inspect(side).await?;
+        Ok(Arc::new(resource))
+    }
+
+    /// With nothing that is known to answer a GET, any reply but a server's error shows that it is up.
+    async fn probe(&self, object: &str) -> Result<(), Fault> {
+        let options = &self.api.options;
+        let list = options.objects.get(object).and_then(|it| Some((it.list.as_ref()?, &it.time_zone)));
+        let call = match (&options.health, list) {
+            (Some(path), _) => Call::new(Method::GET, path),
+            (None, Some((list, zone))) => {
+                return self.client.probe(Walker::new(self, "list", list, zone, &[]).first_call(1)?).await;
+            }
+            (None, None) => Call::new(Method::GET, "/").accepting(&[100..=407, 409..=428, 430..=499, 501..=501]),
+        };
+        self.client.ping(call).await.map(drop)
+    }
+
+    async fn close(&self) {}
+}
+
+#[async_trait]
+impl Object for Resource {
+    fn columns(&self) -> &[Column] {
+        &self.fields.columns
+    }
+
+    fn traits(&self) -> Traits {
+        let object = &self.fields.object;
+        Traits {
+            changes: feed::cursor(self.list.as_ref().and(object.feed())),
+            removals: feed::cursor(self.deletions.as_ref().map(|walker| &walker.listing)),
+            resumes: true,
+            finds_in_bulk: true,
+            removes_in_bulk: object.delete.as_ref().is_some_and(|delete| delete.item.is_some()),
+            writes_in_bulk: object.create.iter().chain(&object.update).any(|it| it.item.is_some()),
+            changes_show_deletes: false,
+        }
+    }
+
+    async fn page(&self, feed: Feed, _: Window, position: Option<&str>) -> Result<Page, Fault> {
+        self.list_page(feed, position).await.map_err(|fault| self.rest.clean(fault))
+    }
+
+    async fn read(&self, ids: &[Id]) -> Result<Vec<Record>, Fault> {
+        self.by_ids(ids).await
+    }
+
+    async fn find(&self, keys: &[Id]) -> Result<Vec<Option<Record>>, Fault> {
+        self.by_keys(keys).await
+    }
+
+    async fn write(&self, writes: &[Write]) -> Result<Vec<Result<Written, Fault>>, Fault> {
+        self.send(writes).await
+    }
+
+    async fn answers(&self, position: Option<&str>) -> Result<Pulled, Fault> {
+        self.pull(position).await
+    }
+}

@@ -1,0 +1,341 @@
+//! Reading a listing page by page. Only the API's own word, or a page with nothing new, is the end.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::Rest;
+use super::calls::{self, Filling};
+use super::document::{self, Word};
+use super::mark::Mark;
+use super::sheet::{Item, Sheet, SheetReader};
+use crate::http::{Call, Reply};
+use crate::profile::rest::{Listing, Location, Order, Paging, Pointer, Slot};
+use crate::record::{Clock, Millis, Print, StampFormat};
+use crate::retry::{Cause, Fault, code};
+
+/// A page's link or cursor that is refused after this long may simply have expired.
+const TURN_LIFE: Duration = Duration::from_secs(30);
+/// Fewer records than this with one stamp are not taken for a page that was cut short.
+const SUSPICIOUS_TIES: usize = 10;
+const CLOCK_SLACK: Duration = Duration::from_secs(60);
+
+pub struct Walker {
+    rest: Rest,
+    pub listing: Listing,
+    reader: SheetReader,
+    zone: TimeZone,
+    /// Tells its places from those of another listing, or of an earlier profile.
+    name: Print,
+    next_was_seen: AtomicBool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Place {
+    of: Print,
+    mark: Mark,
+    /// None between readings.
+    turn: Option<Turn>,
+}
+
+/// The next page of a reading.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Turn {
+    began: Millis,
+    made: Millis,
+    pages: u64,
+    items: u64,
+    url: Option<String>,
+    cursor: Option<Word>,
+    after_stamp: Option<Word>,
+    /// Where `{since}` has been moved to, in a listing that pages by it.
+    from: Option<i64>,
+    /// Of the last page, and of an earlier one: together they show a loop of any length.
+    prints: (Print, Print),
+    is_repeat: bool,
+}
+
+pub struct Step<T> {
+    pub items: Vec<T>,
+    pub place: Place,
+    /// Why some items were left out.
+    pub skipped: Option<Fault>,
+}
+
+impl Place {
+    pub fn is_end(&self) -> bool {
+        self.turn.is_none()
+    }
+}
+
+/// Makes something of an item.
+pub type Make<'m, T> = &'m (dyn Fn(&Item) -> Result<T, Fault> + Sync);
+
+impl Walker {
+    /// `wanted` are picked out of each item.
+    pub fn new(rest: &Rest, key: &str, listing: &Listing, zone: &TimeZone, wanted: &[Option<Pointer>]) -> Arc<Self> {
+        let order = match &listing.order {
+            Order::None => String::new(),
+            Order::Stamp { at, .. } => format!("stamp {at}"),
+            Order::Sequence { at, .. } => format!("sequence {at}"),
+            Order::Token(at) => format!("token {at}"),
+        };
+        Arc::new(Self {
+            rest: rest.clone(),
+            reader: SheetReader::new(listing, zone, wanted),
+            listing: listing.clone(),
+            zone: zone.clone(),
+            name: Print::of(key.as_bytes()).then(order.as_bytes()),
+            next_was_seen: AtomicBool::new(false),
+        })
+    }
+
+    pub fn owns(&self, place: &Place) -> bool {
+        place.of == self.name
+    }
+
+    /// The call for the first `limit` items.
+    pub fn first_call(&self, limit: usize) -> Result<Call, Fault> {
+        self.call(&Mark::default(), &Turn::default(), limit)
+    }
+
+    pub async fn first_page<T>(&self, make: Make<'_, T>) -> Result<Vec<T>, Fault> {
+        Ok(self.fetch(self.first_call(self.listing.page_size.min(100))?, make).await?.items)
+    }
+
+    /// A reading that is `thorough` goes twice over pages that shift when a record moves.
+    pub async fn step<T>(&self, place: Option<Place>, thorough: bool, make: Make<'_, T>) -> Result<Step<T>, Fault> {
+        let Place { mut mark, turn, .. } = place.filter(|place| self.owns(place)).unwrap_or_default();
+        let now = Clock::Wall.now();
+        let (start, is_mid) = (Turn { began: now, made: now, ..Turn::default() }, turn.is_some());
+        let turn = turn.unwrap_or(start.clone());
+        let again =
+            |mark| Step { items: Vec::new(), place: Place { of: self.name, mark, turn: Some(start) }, skipped: None };
+        let sheet = match self.fetch(self.call(&mark, &turn, self.listing.page_size)?, make).await {
+            Err(fault) if fault.status == Some(410) && mark.token.is_some() => {
+                tracing::warn!("the sync token has expired, so the feed is read from its start");
+                return Ok(again(Mark::default()));
+            }
+            Err(fault) if is_mid && matches!(fault.status, Some(400..=422)) && now.since(turn.made) > TURN_LIFE => {
+                return Ok(again(mark));
+            }
+            sheet => sheet?,
+        };
+        let next = self.next_turn(&sheet, &mark, &turn).await?;
+        self.note(&sheet, &mut mark, next.is_none())?;
+        let next = match next {
+            Some(next) => Some(self.unless_looping(&sheet, &turn, next)?),
+            None if thorough && !turn.is_repeat && turn.pages > 1 && self.shifts() => {
+                Some(Turn { began: turn.began, made: now, is_repeat: true, ..Turn::default() })
+            }
+            None => None,
+        };
+        match (&next, &self.listing.order) {
+            (None, Order::Stamp { overlap, .. }) => mark.pass_stamps(turn.began, *overlap),
+            (None, Order::Sequence { overlap, .. }) => mark.pass_numbers(turn.began, *overlap),
+            _ => {}
+        }
+        Ok(Step { items: sheet.items, place: Place { of: self.name, mark, turn: next }, skipped: sheet.skipped })
+    }
+
+    fn shifts(&self) -> bool {
+        matches!(self.listing.paging, Paging::Offset | Paging::Pages { .. })
+    }
+
+    async fn fetch<T>(&self, call: Call, make: Make<'_, T>) -> Result<Sheet<T>, Fault> {
+        // A stamp from the future would carry the mark past changes that have yet to be made.
+        let latest = || (self.rest.client.server_time() + CLOCK_SLACK).0.saturating_mul(1000);
+        self.rest.client.read_reply(call, |reply: &Reply| self.reader.read(reply, latest(), make)).await
+    }
+
+    fn call(&self, mark: &Mark, turn: &Turn, limit: usize) -> Result<Call, Fault> {
+        let Listing { request, paging, .. } = &self.listing;
+        let since = || self.since(mark, turn.from.or(mark.from));
+        let fill = |slot| {
+            Some(Filling::Word(match (slot, paging) {
+                (Slot::Since, _) => since()?,
+                (Slot::AfterStamp, _) => turn.after_stamp.clone().or_else(since)?,
+                (Slot::Limit, _) => Word::number(limit),
+                (Slot::Offset, _) => Word::number(turn.items),
+                (Slot::Page, Paging::Pages { first }) => Word::number(first + turn.pages),
+                _ => turn.cursor.clone()?,
+            }))
+        };
+        // A token that has no place in the call is itself the URL to ask.
+        let token_url = mark.token.as_ref().filter(|_| !request.uses(Slot::Since)).map(|token| token.0.as_str());
+        match turn.url.as_deref().or(token_url) {
+            Some(url) => {
+                calls::with_headers(Call::to(request.method.clone(), self.rest.own_url(url, None)?), request, &fill)
+            }
+            None => calls::call(request, &fill),
+        }
+    }
+
+    /// Unless the API is known to include it, the value just before `from` is asked for.
+    fn since(&self, mark: &Mark, from: Option<i64>) -> Option<Word> {
+        let asked = match &self.listing.order {
+            Order::Stamp { format, inclusive, .. } => from.and_then(|from| {
+                let format = format.as_ref().or(mark.highest.as_ref()?.format.as_ref())?;
+                let text = format.spell(from.saturating_sub((!inclusive).into()), &self.zone);
+                Some(Word(text.into(), matches!(format, StampFormat::Unix(_))))
+            }),
+            Order::Sequence { inclusive, .. } => {
+                from.map(|from| Word::number(from.saturating_sub((!inclusive).into()).max(0)))
+            }
+            _ => mark.token.clone(),
+        };
+        asked.or_else(|| self.listing.start.as_ref().map(|start| Word(start.0.as_str().into(), start.1)))
+    }
+
+    fn note<T>(&self, sheet: &Sheet<T>, mark: &mut Mark, is_end: bool) -> Result<(), Fault> {
+        if let Some((value, text)) = &sheet.highest {
+            let is_stamp = matches!(self.listing.order, Order::Stamp { .. });
+            mark.see(*value, || is_stamp.then(|| StampFormat::of(text)), Clock::Wall.now());
+        }
+        // Until a reading's end, its other pages rest on the token that it began with.
+        let Order::Token(at) = &self.listing.order else { return Ok(()) };
+        match &sheet.token {
+            Some(token) if !self.listing.request.uses(Slot::Since) && is_end => {
+                mark.token = Some(Word::text(self.rest.own_url(&token.0, Some(&sheet.url))?.as_str()));
+            }
+            Some(token) if is_end || (self.listing.paging == Paging::Unstated && sheet.next.is_none()) => {
+                mark.token = Some(token.clone())
+            }
+            None if is_end && sheet.count > 0 => return Err(sheet.lacks("sync_token", at)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// None at the end.
+    async fn next_turn<T>(&self, sheet: &Sheet<T>, mark: &Mark, turn: &Turn) -> Result<Option<Turn>, Fault> {
+        let mut next = Turn {
+            made: Clock::Wall.now(),
+            pages: turn.pages + 1,
+            items: turn.items + sheet.count as u64,
+            url: None,
+            ..turn.clone()
+        };
+        if sheet.more == Some(false) || sheet.total.is_some_and(|total| next.items >= total) {
+            return Ok(None);
+        }
+        self.next_was_seen.fetch_or(sheet.next.is_some(), Ordering::Relaxed);
+        match (&self.listing.paging, &sheet.next) {
+            (Paging::Url(_) | Paging::Unstated, Some(url)) => {
+                next.url = Some(self.rest.own_url(&url.0, Some(&sheet.url))?.into())
+            }
+            (Paging::Cursor(_), cursor @ Some(_)) if sheet.count > 0 || *cursor != turn.cursor => {
+                next.cursor = cursor.clone()
+            }
+            (Paging::Url(at) | Paging::Cursor(at), _) => return self.confirm_end(sheet, at).await.map(|()| None),
+            _ if sheet.count == 0 => return Ok(None),
+            (Paging::Unstated, None) if turn.url.is_some() => return Ok(None),
+            (Paging::Unstated, None) => return self.by_since(sheet, mark, turn, next).await,
+            (Paging::Keyset(at), _) => {
+                next.cursor = Some(sheet.last_key.clone().ok_or_else(|| sheet.lacks("after", at))?);
+                next.after_stamp = sheet.last_stamp.clone();
+            }
+            (Paging::Offset | Paging::Pages { .. }, _) => {}
+        }
+        Ok(Some(next))
+    }
+
+    /// A last page and a mistyped `next` look alike, until the API is made to show a page that is not its last.
+    async fn confirm_end<T>(&self, sheet: &Sheet<T>, at: &Location) -> Result<(), Fault> {
+        if sheet.more == Some(true) {
+            return Err(sheet.lacks("next", at));
+        } else if sheet.count < 2 || self.next_was_seen.load(Ordering::Relaxed) {
+            return Ok(());
+        } else if !self.listing.request.uses(Slot::Limit) {
+            return sheet.stray_next.as_ref().map_or(Ok(()), |_| Err(sheet.lacks("next", at)));
+        }
+        let first = self.fetch(self.first_call(1)?, &|_| Ok(())).await?;
+        self.next_was_seen.store(first.next.is_some() || first.count > 1, Ordering::Relaxed);
+        if first.count == 1 && first.next.is_none() { Err(first.lacks("next", at)) } else { Ok(()) }
+    }
+
+    /// With no paging of its own, a listing that is in order goes on from its last item.
+    async fn by_since<T>(
+        &self,
+        sheet: &Sheet<T>,
+        mark: &Mark,
+        turn: &Turn,
+        mut next: Turn,
+    ) -> Result<Option<Turn>, Fault> {
+        let is_full = self.listing.request.uses(Slot::Limit) && sheet.count >= self.listing.page_size;
+        let is_cut = is_full || sheet.more == Some(true) || sheet.total.is_some();
+        let stuck = |why: &str| {
+            let message = format!("{why}; say how the list pages. Its replies are {}", sheet.shape());
+            Err(Fault::new(Cause::Unexpected, code::CURSOR_STUCK, message))
+        };
+        let (asked, step) = match (&self.listing.order, sheet.span) {
+            (Order::Token(_), _) if sheet.token.is_some() && sheet.token != mark.token => return Ok(Some(next)),
+            (Order::Token(_), _) if sheet.token.is_some() => {
+                return stuck("a page has records, but its `sync_token` has not moved");
+            }
+            (Order::Stamp { .. }, Some(_)) => (turn.from, 0),
+            (Order::Sequence { overlap, .. }, Some(_)) => (turn.from, i64::from(*overlap == 0)),
+            _ if is_cut || sheet.stray_next.is_some() => {
+                return stuck("there is more than this page, and no way to ask for it");
+            }
+            _ => return Ok(None),
+        };
+        let (first, last) = sheet.span.unwrap_or_default();
+        if !sheet.is_ascending {
+            let is_cut = is_cut || sheet.stray_next.is_some();
+            return if is_cut {
+                stuck("a full page is not in ascending order, so {since} cannot move on")
+            } else {
+                Ok(None)
+            };
+        }
+        if asked.is_none_or(|asked| last.saturating_add(step) > asked)
+            && mark.highest.is_some() | sheet.highest.is_some()
+        {
+            next.from = Some(last.saturating_add(step));
+            return Ok(Some(next));
+        }
+        if is_cut || (first == last && sheet.count >= SUSPICIOUS_TIES && self.has_later(mark, last).await?) {
+            return stuck("a whole page does not move {since}: its records share one value, or the API ignores it");
+        }
+        Ok(None)
+    }
+
+    async fn has_later(&self, mark: &Mark, value: i64) -> Result<bool, Fault> {
+        let grain = mark.highest.as_ref().and_then(|it| it.format.as_ref()).map_or(1, StampFormat::grain);
+        let beyond = Turn { from: Some(value.saturating_add(grain + 1)), ..Turn::default() };
+        let sheet = self.fetch(self.call(mark, &beyond, 1)?, &|_| Ok(())).await?;
+        Ok(sheet.span.is_some_and(|(_, last)| last > value))
+    }
+
+    fn unless_looping<T>(&self, sheet: &Sheet<T>, turn: &Turn, next: Turn) -> Result<Turn, Fault> {
+        let way = || Print::of(format!("{:?}{:?}", next.url, next.cursor).as_bytes());
+        let print = if sheet.count == 0 { way() } else { sheet.print };
+        if [turn.prints.0, turn.prints.1].contains(&print)
+            || (sheet.count == 0 && next.pages - turn.items.min(next.pages) > 10_000)
+        {
+            let message = format!(
+                "page {} repeats an earlier one, so the API may not know the paging that it was asked for. Its replies are {}",
+                next.pages,
+                sheet.shape()
+            );
+            return Err(Fault::new(Cause::Unexpected, code::PAGE_LOOP, message));
+        }
+        Ok(Turn { prints: (print, if next.pages.is_power_of_two() { print } else { turn.prints.1 }), ..next })
+    }
+}
+
+impl<T> Sheet<T> {
+    fn shape(&self) -> String {
+        document::parse(&self.body).map(document::shape).unwrap_or_default()
+    }
+
+    fn lacks(&self, key: &str, at: impl std::fmt::Display) -> Fault {
+        let body: Option<&RawValue> = document::parse(&self.body).ok();
+        document::not_found(key, at, body)
+    }
+}
