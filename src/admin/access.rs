@@ -70,7 +70,7 @@ impl FromRequestParts<Arc<Shared>> for Reader {
         })?;
         let user =
             user.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "send a token from `tandem users add`"))?;
-        Ok(Self { tenants: Arc::new(shared.tenants.only(user.tenants.as_deref())), user })
+        Ok(Self { tenants: Arc::new(shared.fleet.tenants().only(user.tenants.as_deref())), user })
     }
 }
 

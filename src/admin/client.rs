@@ -2,7 +2,7 @@ use reqwest::StatusCode;
 use url::Url;
 
 use super::Line;
-use crate::http::Connections;
+use crate::http::Route;
 use crate::ops::{OpError, Operation, Progress};
 use crate::store::Contact;
 
@@ -19,7 +19,7 @@ pub async fn call<O: Operation>(
         false => Ok(Err(OpError::NotDone("`tandem run` stopped before it answered; check what was done".into()))),
     };
     let url = Url::parse(&format!("http://{}/commands/{}", contact.address, O::NAME)).map_err(|_| Unreached)?;
-    let client = Connections::default().client(&url).map_err(|_| Unreached)?;
+    let client = Route::default().client(&url).map_err(|_| Unreached)?;
     let mut response = match client.post(url).bearer_auth(&contact.token).json(operation).send().await {
         Ok(response) if response.status() == StatusCode::UNAUTHORIZED => return Err(Unreached),
         Ok(response) => response,

@@ -43,6 +43,10 @@ pub fn routes(token: &str) -> Router<Arc<Shared>> {
         .operation::<Explain>()
         .operation::<Rebind>()
         .operation::<Forget>()
+        .operation::<Check>()
+        .operation::<Pause>()
+        .operation::<Resync>()
+        .operation::<Backup>()
         .route_layer(from_fn_with_state(Arc::from(token), require_token))
 }
 
@@ -60,8 +64,12 @@ async fn perform<O: Operation>(State(shared): State<Arc<Shared>>, Json(operation
     tokio::spawn(async move {
         let reporter = lines.clone();
         let progress = move |count| drop(reporter.send(Line::Progress(count)));
+        if O::READS_PROFILES {
+            shared.fleet.reload(true).await;
+        }
+        let tenants = shared.fleet.tenants();
         tokio::select! {
-            outcome = operation.run(&shared.tenants, &progress) => drop(lines.send(outcome.map_or_else(Line::Failed, Line::Done))),
+            outcome = operation.run(&tenants, &progress) => drop(lines.send(outcome.map_or_else(Line::Failed, Line::Done))),
             () = lines.closed(), if O::READS_ONLY => {}
         }
     });

@@ -70,7 +70,8 @@ fn refusal(error: OpError) -> Refusal {
 
 /// A stranger cannot tell a wrong proof from a tenant that does not exist.
 fn admit(shared: &Shared, to: &Address, query: &Parameters, headers: &HeaderMap, body: &[u8]) -> Result<Hook, Refusal> {
-    let hook = shared.tenants.hook(&to.tenant, &to.system).filter(|it| is_proven(it.webhook(), query, headers, body));
+    let hook =
+        shared.fleet.tenants().hook(&to.tenant, &to.system).filter(|it| is_proven(it.webhook(), query, headers, body));
     hook.ok_or_else(|| {
         Refusal::new(StatusCode::UNAUTHORIZED, "no system at this address has a `webhook` with this token or signature")
     })

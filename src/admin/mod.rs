@@ -7,6 +7,7 @@ mod commands;
 mod console;
 mod export;
 mod hooks;
+mod metrics;
 mod server;
 mod trend;
 

@@ -14,8 +14,8 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::trend::Trends;
-use super::{api, commands, console, hooks};
-use crate::ops::Tenants;
+use super::{api, commands, console, hooks, metrics};
+use crate::ops::Fleet;
 use crate::store::{Contact, Folder, new_token};
 
 const LARGEST_REQUEST: usize = 8 << 20;
@@ -26,7 +26,7 @@ pub struct Server {
 }
 
 pub struct Shared {
-    pub tenants: Arc<Tenants>,
+    pub fleet: Arc<Fleet>,
     pub folder: Folder,
     pub trends: Trends,
 }
@@ -43,20 +43,24 @@ impl Server {
         Ok(Self { listener, contact: Contact { address, token: new_token()? } })
     }
 
-    pub async fn serve(self, tenants: Arc<Tenants>, folder: Folder, stop: CancellationToken) -> io::Result<()> {
-        let (shared, (api, document)) =
-            (Arc::new(Shared { tenants, folder, trends: Trends::default() }), api::routes());
+    pub async fn serve(self, fleet: Arc<Fleet>, folder: Folder, stop: CancellationToken) -> io::Result<()> {
+        let (shared, (api, document)) = (Arc::new(Shared { fleet, folder, trends: Trends::default() }), api::routes());
         let router = api
             .route("/openapi.json", get(Json(document)))
             .merge(console::routes())
             .merge(hooks::routes())
+            .merge(metrics::routes())
             .merge(commands::routes(&self.contact.token))
             .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
             .layer(map_response(with_guards))
             .with_state(shared.clone());
         let serving = axum::serve(self.listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        let upkeep =
-            async { tokio::join!(shared.tenants.prepare_listings(), shared.trends.keep_sampling(&shared.tenants)) };
+        let upkeep = async {
+            tokio::join!(
+                async { shared.fleet.tenants().prepare_listings().await },
+                shared.trends.keep_sampling(&shared.fleet)
+            )
+        };
         tokio::join!(serving.into_future(), stop.run_until_cancelled(upkeep)).0
     }
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args, Parser, Subcommand, ValueEnum};
 
+use crate::record::{Clock, Millis, read_stamp};
+
 const AFTER_HELP: &str = "\
 Start with `tandem demo`, which needs no account.
 
@@ -36,6 +38,22 @@ pub struct Common {
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
+    /// How log lines are written
+    #[arg(
+        long,
+        global = true,
+        env = "TANDEM_LOG_FORMAT",
+        default_value = "text",
+        ignore_case = true,
+        value_name = "FORMAT"
+    )]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -46,6 +64,10 @@ pub enum Command {
         #[arg(long)]
         keep_running: bool,
     },
+    /// Draft syncs from the live schemas, in a new profile or at the end of one
+    Init(InitArgs),
+    /// Test the logins, objects and fields of each profile, and estimate its daily calls
+    Check,
     /// Sync until stopped; SIGTERM or Ctrl-C lets the calls in flight finish
     Run {
         /// Stop when nothing is due, with exit code 1 if anything is waiting or parked
@@ -94,6 +116,41 @@ pub enum Command {
     },
     /// Erase one person's values from the state; neither system is touched
     Forget(RecordArgs),
+    /// Make no calls to a system until `resume`; its changes wait, and nothing is counted or parked
+    Pause {
+        /// Its name in the profile; without it, every system
+        system: Option<String>,
+        /// For `status` to show
+        #[arg(long, value_name = "TEXT")]
+        reason: Option<String>,
+    },
+    /// End a pause, whoever or whatever made it
+    Resume {
+        /// Its name in the profile; without it, every system
+        system: Option<String>,
+    },
+    /// Read records again and sync what differs: all of them, those changed since a time, or some by id
+    Resync {
+        /// Its name in the profile; without it, every sync
+        sync: Option<String>,
+        /// Records, on either side
+        #[arg(value_name = "ID", conflicts_with = "since")]
+        ids: Vec<String>,
+        /// A time such as 2027-01-31T09:00Z, in UTC if it has no offset, or a span back from now such as 2h
+        #[arg(long, value_name = "TIME", value_parser = past_time)]
+        since: Option<Millis>,
+    },
+    /// Write a consistent copy of the state to a file, also while `run` is running
+    Backup { file: PathBuf },
+    /// Put a backup's state back; `run` must be stopped
+    Restore {
+        file: PathBuf,
+        /// Replace the state that its tenants have now
+        #[arg(long)]
+        replace: bool,
+    },
+    /// Print the JSON Schema of profiles, for an editor
+    Schema,
     /// Issue and withdraw tokens for the console and the HTTP API
     #[command(subcommand)]
     Users(Users),
@@ -189,6 +246,28 @@ pub enum Failures {
     },
     /// Close failures without a retry, and accept each difference until its record next changes
     Complete(Which),
+}
+
+fn past_time(text: &str) -> Result<Millis, &'static str> {
+    let ago = crate::profile::duration(text).map(|span| Clock::Wall.now() - span);
+    // A bare year would pass for seconds since 1970.
+    let at = || {
+        read_stamp(text.trim(), &jiff::tz::TimeZone::UTC).filter(|_| text.len() > 8).map(|micros| Millis(micros / 1000))
+    };
+    ago.or_else(at).ok_or("expected a time such as 2027-01-31T09:00Z, or a span such as 2h")
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// The tenant, whose profile is TENANT.toml
+    #[arg(value_name = "TENANT")]
+    pub name: Option<String>,
+    /// An object to sync, in place of accounts and contacts
+    #[arg(long, value_name = "[SYSTEM:]OBJECT", requires = "right")]
+    pub left: Option<String>,
+    /// Its counterpart
+    #[arg(long, value_name = "[SYSTEM:]OBJECT", requires = "left")]
+    pub right: Option<String>,
 }
 
 fn field_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -39,7 +39,7 @@ impl From<FilterArgs> for Filter {
     }
 }
 
-fn login_name() -> String {
+pub fn login_name() -> String {
     let named = ["LOGNAME", "USER"].into_iter().find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
     named.or_else(|| whoami::username().ok()).unwrap_or_else(|| "unknown".into())
 }

@@ -29,7 +29,7 @@ pub async fn perform<O: Operation>(common: &Common, operation: &O) -> anyhow::Re
     let mut waited = Duration::ZERO;
     while waited < PATIENCE {
         if let Some(held) = folder.try_hold()? {
-            let tenants = Tenants::stopped(profile::load_all(&common.profiles)?, |tenant| held.store(tenant));
+            let tenants = Tenants::stopped(profile::load_all(&common.profiles)?, std::sync::Arc::new(held));
             let output = operation.run(&tenants, &progress).await;
             tenants.close().await;
             return Ok(output?);

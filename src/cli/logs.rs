@@ -8,6 +8,8 @@ use tracing::Level;
 use tracing_subscriber::filter::{EnvFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use super::args::LogFormat;
+
 /// It draws only on a terminal.
 pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
@@ -25,12 +27,16 @@ impl Write for AboveBars {
     }
 }
 
-pub fn init(default_level: &str) {
+pub fn init(default_level: &str, format: LogFormat) {
     let asked = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_level));
     // Below this level libraries log headers, URLs and stored bytes, whatever RUST_LOG says.
     let discreet = Targets::new().with_default(Level::WARN).with_target(env!("CARGO_CRATE_NAME"), Level::TRACE);
     let coloured = io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false).with_ansi(coloured);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| AboveBars).with_target(false);
+    let lines = match format {
+        LogFormat::Text => lines.with_ansi(coloured).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
+    };
     tracing_subscriber::registry().with(asked).with(discreet).with(lines).init();
 }
 

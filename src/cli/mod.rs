@@ -4,6 +4,8 @@ mod args;
 mod demo;
 mod failures;
 mod gateway;
+mod home;
+mod init;
 mod logs;
 mod render;
 mod run;
@@ -21,7 +23,7 @@ use render::Report;
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    logs::init(if matches!(cli.command, Command::Demo { .. }) { "error" } else { "info" });
+    logs::init(if matches!(cli.command, Command::Demo { .. }) { "error" } else { "info" }, cli.common.log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));
         // Whatever matters has been committed, and a thread that is stuck must not hold up the exit.
@@ -45,6 +47,18 @@ async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<bool> {
         Command::Demo { keep_running } => demo::demo(keep_running, common.json).await,
         Command::Run { once, listen } => run::run(&common, once, listen).await,
         Command::Status => perform(&common, Status { tenant }).await,
+        Command::Init(args) => init::init(&common, args).await,
+        Command::Check => perform(&common, Check { tenant }).await,
+        Command::Schema => say(&serde_json::to_string_pretty(&crate::profile::json_schema())?).map(|()| true),
+        Command::Pause { system, reason } => {
+            let reason =
+                format!("by {}{}", failures::login_name(), reason.map(|why| format!(": {why}")).unwrap_or_default());
+            perform(&common, Pause { tenant, system, reason: Some(reason) }).await
+        }
+        Command::Resume { system } => perform(&common, Pause { tenant, system, reason: None }).await,
+        Command::Resync { sync, ids, since } => perform(&common, Resync { tenant, sync, ids, since }).await,
+        Command::Backup { file } => perform(&common, Backup { tenant, file: std::path::absolute(file)? }).await,
+        Command::Restore { file, replace } => home::restore(&common, &file, replace).await,
         Command::Failures(command) => failures::dispatch(&common, command).await,
         Command::Users(command) => users::dispatch(&common, command),
         Command::Replay(args) => perform(&common, failures::replay(tenant, args)).await,

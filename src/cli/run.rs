@@ -1,21 +1,22 @@
 //! The long-lived process.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::future::try_join_all;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::args::Common;
 use super::{logs, present};
 use crate::admin::Server;
-use crate::ops::{OpError, Operation, Status, StatusReport, Tenants};
-use crate::profile::{self, Profile};
-use crate::store::{Folder, Held};
+use crate::ops::{Fleet, OpError, Operation, Status, StatusReport};
+use crate::profile;
+use crate::store::Folder;
 
 const SERVER_DRAIN: Duration = Duration::from_secs(1);
 /// A smaller backlog is gone before a bar could be read.
@@ -23,35 +24,44 @@ const SMALLEST_LOAD: u64 = 200;
 
 /// The engines and the server.
 pub struct Service {
-    pub tenants: Arc<Tenants>,
+    pub fleet: Arc<Fleet>,
     pub address: SocketAddr,
     stop: CancellationToken,
-    engines: JoinSet<()>,
+
     server: JoinSet<std::io::Result<()>>,
-    _held: Held,
 }
 
 impl Service {
-    pub async fn start(profiles: Vec<Profile>, folder: Folder, listen: SocketAddr) -> anyhow::Result<Self> {
+    pub async fn start(profiles: &Path, state: &Path, listen: SocketAddr) -> anyhow::Result<Self> {
+        let (loaded, folder) = (profile::load_all(profiles)?, Folder::open(state)?);
         let holder = folder.clone();
         let hold = move || holder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
-        let held = tokio::task::spawn_blocking(hold).await??;
-        let tenants = Arc::new(Tenants::stopped(profiles, |tenant| held.store(tenant)).connect()?);
+        let held = Arc::new(tokio::task::spawn_blocking(hold).await??);
         let server = Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+        let fleet = Fleet::start(profiles.into(), loaded, held.clone()).await?;
         held.announce(&server.contact)?;
-        tracing::info!(tenants = tenants.engines().count(), listening = %server.contact.address, "started");
-        let address = server.contact.address;
-        let stop = CancellationToken::new();
-        let server = JoinSet::from_iter([server.serve(tenants.clone(), folder, stop.clone())]);
-        Ok(Self { engines: tenants.start(&stop), server, tenants, address, stop, _held: held })
+        let (address, stop) = (server.contact.address, CancellationToken::new());
+        tracing::info!(tenants = fleet.tenants().names().count(), listening = %address, "started");
+        let server = JoinSet::from_iter([server.serve(fleet.clone(), folder, stop.clone())]);
+        Ok(Self { server, fleet, address, stop })
+    }
+
+    /// When files change, and at each SIGHUP.
+    async fn keep_reloading(&self, mut hangups: Signal) {
+        let on_hangup = async {
+            while hangups.recv().await.is_some() {
+                self.fleet.reload(true).await;
+            }
+        };
+        tokio::join!(on_hangup, self.fleet.keep_reloading());
     }
 
     pub async fn status(&self) -> Result<StatusReport, OpError> {
-        Status::default().run(&self.tenants, &|_| {}).await
+        Status::default().run(&self.fleet.tenants(), &|_| {}).await
     }
 
     pub async fn until_nothing_is_due(&self) -> anyhow::Result<()> {
-        try_join_all(self.tenants.engines().map(async |engine| engine.until_nothing_is_due().await)).await?;
+        try_join_all(self.fleet.tenants().engines().map(async |engine| engine.until_nothing_is_due().await)).await?;
         Ok(())
     }
 
@@ -69,7 +79,7 @@ impl Service {
             tokio::time::sleep(Duration::from_millis(200)).await;
             let Ok(report) = self.status().await else { continue };
             let pending: u64 = report.syncs().map(|sync| sync.pending.unsigned_abs()).sum();
-            let handled: u64 = self.tenants.engines().map(|engine| engine.changes_handled()).sum();
+            let handled: u64 = self.fleet.tenants().engines().map(|engine| engine.changes_handled()).sum();
             if pending == 0 {
                 load = None;
             } else if load.is_some() || pending >= SMALLEST_LOAD {
@@ -87,9 +97,9 @@ impl Service {
     /// Gives the status that it ended with.
     pub async fn shut_down(mut self) -> Result<StatusReport, OpError> {
         self.stop.cancel();
-        while self.engines.join_next().await.is_some() {}
+        self.fleet.shut_down().await;
         let _ = tokio::time::timeout(SERVER_DRAIN, self.server.join_next()).await;
-        self.tenants.close().await;
+
         self.status().await
     }
 }
@@ -110,14 +120,14 @@ pub async fn run(common: &Common, once: bool, listen: SocketAddr) -> anyhow::Res
     if common.tenant.is_some() {
         return Err(OpError::Usage("`run` serves every tenant in --profiles, and takes no --tenant".into()).into());
     }
-    let profiles = profile::load_all(&common.profiles)?;
+    let hangups = signal(SignalKind::hangup())?;
     let service = tokio::select! {
-        service = Service::start(profiles, Folder::open(&common.state)?, listen) => service?,
+        service = Service::start(&common.profiles, &common.state, listen) => service?,
         () = &mut interrupted => return Ok(true),
     };
     let ended = tokio::select! {
         done = service.with_progress(service.until_nothing_is_due()), if once => Some(done),
-        () = service.with_progress(std::future::pending()), if !once => None,
+        () = service.with_progress(service.keep_reloading(hangups)), if !once => None,
         () = interrupted => None,
     };
     tracing::info!("stopping");

@@ -101,6 +101,7 @@ impl Attempt {
                 Outcome::Failed(setback) => match self.step(&mut case, &setback, deadline) {
                     Ok(pause) => {
                         tracing::debug!(record = %case.job.id, code = setback.fault.code, ?pause, "sending again");
+                        context.remote(setback.system).count_retry("call", &setback.fault);
                         wait = wait.max(pause);
                         again.push(case);
                     }

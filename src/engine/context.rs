@@ -9,7 +9,7 @@ use tokio::sync::RwLock;
 use super::claims::Claims;
 use super::drift::SchemaWatch;
 use super::{Engine, Remote, SyncSignals, layout};
-use crate::plan::{Allowance, Mapping, Moment, Parents};
+use crate::plan::{Allowance, Mapping, Moment, Parents, Restored};
 use crate::record::{Id, Millis, Print, Side, Sides};
 use crate::retry::{Fault, Then, code};
 use crate::store::{StoreError, SyncState};
@@ -33,6 +33,7 @@ pub struct Context {
     pub(super) keyless_creates: Sides<Arc<RwLock<()>>>,
     /// After `rebind --fresh`, ids of the system that was left behind are still on the other side's records.
     pub(super) was_rebound: bool,
+    pub(super) restored: Mutex<Option<Restored>>,
     pub(super) schema_watch: SchemaWatch,
     /// The digests of some queued records, so that a re-reading is not queued, and counted, a second time.
     pub(super) queued: Mutex<Sides<HashMap<Id, Print>>>,
@@ -50,6 +51,15 @@ pub enum Trouble {
     Unfit(Fault),
 }
 
+impl From<Trouble> for Fault {
+    fn from(trouble: Trouble) -> Self {
+        match trouble {
+            Trouble::Store(error) => error.into(),
+            Trouble::Read(_, fault) | Trouble::Unfit(fault) => fault,
+        }
+    }
+}
+
 impl Context {
     /// Reads both schemas. Unless it is `dry`, it also fits the state to the mapping.
     pub async fn open(engine: &Arc<Engine>, index: usize, dry: bool) -> Result<Self, Trouble> {
@@ -63,7 +73,8 @@ impl Context {
         if !dry {
             fitted.commit(&state).await?;
         }
-        Ok(Self {
+        let context = Self {
+            restored: Mutex::default(),
             engine: engine.clone(),
             index,
             mapping,
@@ -77,7 +88,8 @@ impl Context {
             schema_watch: SchemaWatch::default(),
             queued: Mutex::default(),
             state,
-        })
+        };
+        context.heed_restore().await.map(|()| context)
     }
 
     pub fn remote(&self, side: Side) -> &Remote {
@@ -97,12 +109,12 @@ impl Context {
     }
 
     pub(super) fn moment<'a>(&self, parents: &'a Parents) -> Moment<'a> {
-        Moment { now: self.now(), sync: self.index, parents }
+        Moment { now: self.now(), sync: self.index, parents, restored: *self.restored.lock() }
     }
 }
 
 impl Engine {
-    pub(super) async fn open(&self, sync: usize, side: Side) -> Result<Arc<dyn Object>, Trouble> {
+    pub async fn open(&self, sync: usize, side: Side) -> Result<Arc<dyn Object>, Trouble> {
         let sides = &self.profile.syncs[sync].sides;
         let keys = id_spelling(&self.profile.systems[sides[side.other()].system].kind);
         self.remotes[sides[side].system].api.open(&sides[side], keys).await.map_err(|fault| match &*fault.code {

@@ -10,7 +10,7 @@ use super::reads::Reads;
 use super::{Context, Trouble};
 use crate::plan::{Gone, Link, Need, Pair, Parent, Parents, Situation, Winner, triage};
 use crate::record::{Id, Presence, Print, Record, Side};
-use crate::retry::{CallBudget, Fault, Ticket};
+use crate::retry::{CallBudget, Fault, Ticket, code};
 use crate::store::{Batch, Flight, LONGEST_MERGE_CHAIN, StoreError};
 
 /// A job, for the length of its attempt.
@@ -179,6 +179,8 @@ impl<'a> Gatherer<'a> {
             let mut situation = Box::new(Situation::new(side, source));
             situation.doubts = doubts.flatten().unwrap_or_default();
             situation.refused = case.refused.clone();
+            situation.was_in_doubt = situation.doubts.is_empty()
+                && case.ticket.as_ref().is_some_and(|it| it.fault.code == code::OUTCOME_UNKNOWN);
             situation.in_cycle = case.in_cycle || context.dry;
             situation.answer = case.ticket.as_ref().and_then(|ticket| ticket.replay.clone());
             let mut draft = Draft { case, situation, polled };

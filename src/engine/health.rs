@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::pulse::Pulse;
+use crate::http::Client;
 use crate::profile::SystemProfile;
-use crate::retry::{Cause, Fault};
+use crate::retry::{Cause, Fault, code};
 use crate::systems::System;
 
 const LONGEST_PROBE_WAIT: Duration = Duration::from_secs(300);
@@ -22,6 +23,8 @@ pub struct Remote {
     /// When the latest probe that succeeded began.
     answered: tokio::sync::Mutex<Option<Instant>>,
     pulse: Pulse,
+    /// Rung to probe now.
+    hurry: tokio::sync::Notify,
 }
 
 /// The waits before each look at something that is broken: `first`, doubling up to five minutes.
@@ -30,20 +33,59 @@ pub fn patience(first: Duration) -> impl Iterator<Item = Duration> {
     std::iter::successors(Some(capped(first)), move |wait| Some(capped(*wait * 2)))
 }
 
+pub fn by_hand(reason: &str) -> Fault {
+    Fault::new(Cause::Unavailable, code::PAUSED_BY_HAND, format!("{reason}; `tandem resume` ends it"))
+}
+
 impl Remote {
     pub(super) fn new(profile: &SystemProfile, api: Arc<dyn System>, objects: Vec<String>, pulse: Pulse) -> Self {
-        Self { profile: profile.clone(), api, objects, pause: Default::default(), answered: Default::default(), pulse }
+        Self {
+            profile: profile.clone(),
+            api,
+            objects,
+            pause: Default::default(),
+            answered: Default::default(),
+            pulse,
+            hurry: Default::default(),
+        }
     }
 
     pub fn pause_reason(&self) -> Option<String> {
         self.pause.lock().as_ref().map(|(fault, _)| fault.to_string())
     }
 
+    /// A person's pause, which no probe lifts. Without a reason it ends, and so does any other pause.
+    pub fn hold(&self, reason: Option<&str>) {
+        let fault = reason.map(by_hand);
+        self.api.client().into_iter().for_each(|client| client.hold(fault.clone()));
+        match fault {
+            Some(fault) => self.pause(fault, self.objects.first().map_or("", String::as_str)),
+            None => self.resume(),
+        }
+    }
+
+    pub(super) fn renew_login(&self) {
+        self.api.client().into_iter().for_each(Client::renew_login);
+        self.hurry.notify_waiters();
+    }
+
+    pub fn calls_made(&self) -> u64 {
+        self.api.client().map_or(0, Client::calls_made)
+    }
+
+    pub(super) fn count_retry(&self, layer: &'static str, fault: &Fault) {
+        self.api.client().into_iter().for_each(|client| client.count_retry(layer, fault));
+    }
+
     pub(super) fn pause(&self, fault: Fault, object: &str) {
-        let (code, system) = (fault.code.clone(), &self.profile.name);
-        if self.pause.lock().replace((fault, object.into())).is_none() {
+        let (code, system, is_held) =
+            (fault.code.clone(), &self.profile.name, self.api.client().is_some_and(Client::is_held));
+        let mut pause = self.pause.lock();
+        // A call may fail just after a person has paused its system, or has resumed it.
+        if is_held == (code == code::PAUSED_BY_HAND) && pause.replace((fault, object.into())).is_none() {
             tracing::warn!(system, code, "paused; `tandem status` has the reason");
         }
+        drop(pause);
         self.pulse.beat();
     }
 
@@ -88,8 +130,13 @@ impl Remote {
             self.pulse.until(|| self.pause.lock().is_some()).await;
             for wait in patience(self.profile.poll) {
                 let Some((fault, object)) = self.pause.lock().clone() else { break };
-                tokio::time::sleep(wait.max(fault.retry_after.unwrap_or_default())).await;
+                tokio::select! {
+                () = tokio::time::sleep(wait.max(fault.retry_after.unwrap_or_default())) => {}
+                () = self.hurry.notified() => {}
+                () = self.pulse.until(|| self.pause.lock().is_none()) => break,
+                }
                 match self.probe(&object).await {
+                    Ok(()) if self.api.client().is_some_and(Client::is_held) => {}
                     Ok(()) => self.resume(),
                     Err(fault) => self.pause(fault, &object),
                 }

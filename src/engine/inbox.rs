@@ -49,7 +49,9 @@ impl Engine {
         let tokens: Vec<Text> = receipts.iter().map(|receipt| receipt.token.clone()).collect();
         let (mut batch, at) = (Batch::default(), self.clock.now());
         for (mut receipt, known) in receipts.into_iter().zip(self.store.receipts(&scope).get_many(&tokens).await?) {
-            receipt.refusal = receipt.refusal.map(|fault| self.remotes[system].api.clean(fault));
+            if let Some(client) = self.remotes[system].api.client() {
+                receipt.refusal = receipt.refusal.map(|fault| client.clean(fault));
+            }
             if known.is_none_or(|known| known.receipt != receipt) {
                 self.store.receipts(&scope).put(&mut batch, receipt.token.clone(), &Received { receipt, at });
             }

@@ -8,8 +8,6 @@ use crate::record::{Column, Side, Sides};
 use crate::retry::{Fault, code};
 use crate::store::{Batch, History, Layout, StoreError, SyncState};
 
-use super::poller::HISTORY;
-
 pub struct Fitted {
     /// The sides whose queued values are in an order that no longer holds.
     shuffled: Vec<Side>,
@@ -95,11 +93,7 @@ pub fn fit(
     let gains = |new: &[String], old: &[String]| new.iter().any(|part| !old.contains(part));
     let must_index = gains(&new.match_keys, &old.match_keys);
     for side in Side::BOTH.into_iter().filter(|_| must_index || gains(&new.covered, &old.covered)) {
-        state.checkpoints(side).delete(&mut changes, HISTORY);
-        state.history(side).update(&mut changes, b"", move |history| match history.unwrap_or_default() {
-            History::Read | History::Rereading if !must_index => Some(History::Rereading),
-            _ => Some(History::Unread),
-        });
+        state.reread(&mut changes, side, if must_index { History::Unread } else { History::Rereading });
     }
     if new != old {
         state.layout().put(&mut changes, b"", &new);

@@ -21,12 +21,14 @@ mod layout;
 mod linking;
 mod matching;
 mod named;
+pub mod notify;
 mod once;
 mod orders;
 mod poller;
 mod pulse;
 mod reads;
 mod reconcile;
+mod restored;
 mod retention;
 mod rota;
 mod round;
@@ -45,7 +47,7 @@ use tokio::sync::{Notify, RwLock};
 use tokio_util::sync::CancellationToken;
 
 pub use context::{Context, Trouble};
-pub use health::Remote;
+pub use health::{Remote, by_hand};
 pub use layout::objects_of;
 pub use signals::{Pass, SyncSignals};
 pub use survey::{Observer, Purpose, inspect, survey};
@@ -53,7 +55,7 @@ pub use survey::{Observer, Purpose, inspect, survey};
 use crate::profile::Profile;
 use crate::record::{Clock, Side};
 use crate::retry::Fault;
-use crate::store::{Batch, Store, SystemFault};
+use crate::store::{Batch, Store, StoreError, SystemFault};
 use crate::systems::System;
 use pulse::Pulse;
 
@@ -114,6 +116,19 @@ impl Engine {
             Some(SystemFault { about: about.clone(), fault: fault.clone(), count, first, last })
         });
         let _ = self.store.commit_lazily(batch).await;
+    }
+
+    pub fn renew_logins(&self) {
+        self.remotes.iter().for_each(Remote::renew_login);
+    }
+
+    /// Records written since it started, and failures that are open.
+    pub async fn totals(&self) -> Result<(u64, i64), StoreError> {
+        let mut failed = 0;
+        for sync in &self.profile.syncs {
+            failed += self.store.sync(&sync.name).counts().get(b"").await?.unwrap_or_default().failed;
+        }
+        Ok((self.writes_sent(), failed))
     }
 
     pub fn changes_handled(&self) -> u64 {

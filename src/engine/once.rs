@@ -42,7 +42,7 @@ impl Engine {
         Ok(())
     }
 
-    fn writes_sent(&self) -> u64 {
+    pub(super) fn writes_sent(&self) -> u64 {
         self.syncs.iter().map(|sync| sync.written.load(Ordering::Relaxed)).sum()
     }
 
@@ -68,7 +68,9 @@ impl Engine {
                     return Ok(false);
                 }
             }
-            if state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0) {
+            if state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0)
+                || state.catching_up().get(b"").await?.is_some()
+            {
                 return Ok(false);
             }
         }

@@ -15,10 +15,9 @@ use super::named::check_named;
 use super::scan::{Scan, Sink};
 use super::{Context, Pass, Trouble};
 use crate::record::{Id, Millis, Print, Record, Side};
-use crate::store::{Batch, Checkpoint, History, Priority, StoreError};
+use crate::retry::code;
+use crate::store::{Batch, Checkpoint, HISTORY, History, Priority, StoreError};
 use crate::systems::{Cursor, Feed};
-
-pub const HISTORY: &str = "history";
 
 /// Stamps can be whole seconds, so a second is not over until the next has begun.
 const GRAIN: Duration = Duration::from_secs(1);
@@ -27,7 +26,7 @@ const GRAIN: Duration = Duration::from_secs(1);
 const LONGEST_OVERLAP: Duration = Duration::from_secs(60);
 const FEW_CHANGES: usize = 100;
 /// A checkpoint that has passed no change is stored only this often.
-const IDLE_SAVE: Duration = Duration::from_secs(60);
+const IDLE_SAVE: Duration = Duration::from_secs(300);
 
 fn overlap(context: &Context, side: Side) -> Duration {
     context.remote(side).profile.look_back.clamp(GRAIN, LONGEST_OVERLAP)
@@ -101,6 +100,7 @@ impl Sink for Reader<'_> {
         if batch.is_empty() && !has_moved {
             return Ok(());
         }
+        self.await_room().await;
         Ok(self.save(batch, reached).await?)
     }
 }
@@ -116,6 +116,19 @@ impl<'a> Reader<'a> {
         let memory = pass.is_live().then(Memory::default);
         let cursor = context.objects[side].traits().cursor(pass.feed());
         Ok((Self { context, side, pass, name, saved: saved.clone(), count: 0, memory, cursor, roll: None }, saved))
+    }
+
+    /// What is queued can still be sent, and its links stored, in the room that is left.
+    async fn await_room(&self) {
+        let (context, fault) = (self.context, &self.context.signals().readers[self.side][self.pass].fault);
+        while let Some(why) = context.state.store.shortage() {
+            if fault.lock().replace(format!("{}: {why}", code::DISK_FULL)).is_none() {
+                tracing::error!(why, "intake has stopped");
+                context.engine.pulse.beat();
+            }
+            sleep(GRAIN).await;
+        }
+        *fault.lock() = None;
     }
 
     async fn save(&mut self, mut batch: Batch, reached: &Checkpoint) -> Result<(), StoreError> {

@@ -252,7 +252,7 @@ impl<'a> Sender<'a> {
                 let case = outgoing.case;
                 self.failed(outgoing, &fault);
                 let answered = matches!(fault.status, None | Some(400 | 409 | 412 | 422))
-                    && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer);
+                    && !matches!(fault.cause, Cause::NotSent | Cause::NoAnswer | Cause::Unavailable);
                 let columns = context.objects[target].columns();
                 let blamed = write.values.iter().filter(|(column, _)| fault.fields.contains(&columns[*column].name));
                 self.round.outcomes[case] = Outcome::Failed(Setback {

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::signals::ReaderSignals;
 use super::{Context, Trouble};
 use crate::record::{Millis, Record, Side};
-use crate::retry::{Fault, Then};
+use crate::retry::{Cause, Fault, Then, code};
 use crate::store::Checkpoint;
 use crate::systems::{Cursor, Feed, Window};
 
@@ -34,6 +34,8 @@ pub struct Scan<'a> {
 struct Progress {
     pages: usize,
     stamps: Vec<Millis>,
+    /// In a feed that is in order of time: how far it got.
+    reached: Millis,
 }
 
 struct MidWindow<'a>(&'a Context, &'a ReaderSignals);
@@ -66,10 +68,14 @@ impl Scan<'_> {
             match (self.window(Window { from, to: cut.or(to) }, feed, &mut progress).await?, cut) {
                 (Ok(()), None) => return Ok(()),
                 (Ok(()), Some(cut)) => {
-                    (self.checkpoint.from, restarts) = (cut, 0);
+                    (self.checkpoint.from, self.checkpoint.position, restarts) = (cut, None, 0);
                     self.sink.accept(Vec::new(), self.checkpoint).await?;
                 }
+                (Err(fault), _) if fault.cause == Cause::Overloaded && self.narrow(cut.or(to), feed, &progress) => {}
                 (Err(fault), _) => {
+                    if fault.code == code::TIMEOUT {
+                        self.narrow(cut.or(to), feed, &progress);
+                    }
                     self.cut_up(&mut progress);
                     restarts += 1;
                     let passing = policy.rules.decide(&fault).1 != Then::Pause && progress.pages > 0;
@@ -111,6 +117,7 @@ impl Scan<'_> {
             let before = self.checkpoint.position.clone();
             if resumes {
                 self.checkpoint.position = page.next.clone().or(page.resume);
+                progress.reached = page.records.first().map_or(progress.reached, |record| record.stamp);
             } else if feed != Feed::Removals && progress.stamps.len() < STAMPS_SAMPLED {
                 progress.stamps.extend(page.records.iter().map(|record| record.stamp));
             }
@@ -120,6 +127,16 @@ impl Scan<'_> {
             fetched = next;
         }
         Ok(Ok(()))
+    }
+
+    /// Halves what is left of a window that is too much for the server. False if it cannot be.
+    fn narrow(&mut self, end: Option<Millis>, feed: Feed, progress: &Progress) -> bool {
+        let from = self.checkpoint.from.max(progress.reached);
+        let left = end.unwrap_or_else(|| self.context.remote(self.side).api.time()).since(from);
+        let middle = (from + left / 2).whole_second();
+        let can = middle > from && self.context.objects[self.side].traits().cursor(feed) == Cursor::Clock;
+        self.checkpoint.cuts.extend(can.then_some(middle));
+        can
     }
 
     /// A scan is in no order of time, so the stamps seen so far are a sample of the whole window's.

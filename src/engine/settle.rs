@@ -146,7 +146,10 @@ fn failed(context: &Context, case: &Case, open: &Open, mut ticket: Ticket) -> Ti
         Some(_) if [code::WAITING_FOR_LINK, code::AWAITING_ANSWER].contains(&&**code) => {
             tracing::debug!(record, direction, code, "waiting")
         }
-        Some(due) => tracing::info!(record, direction, code, %due, "will be retried"),
+        Some(due) => {
+            tracing::info!(record, direction, code, %due, "will be retried");
+            context.remote(ticket.source.other()).count_retry("transaction", &ticket.fault);
+        }
     }
     ticket
 }

@@ -1,8 +1,10 @@
 //! Starting, restarting and draining a tenant's tasks. A sync that fails is restarted alone.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -11,8 +13,9 @@ use tracing::Instrument;
 use super::errands::Errands;
 use super::health::patience;
 use super::lane::Lane;
-use super::{Context, Engine, Pass, Trouble, orders, poller, reconcile, retention, round, waiters};
+use super::{Context, Engine, Pass, Trouble, orders, poller, reconcile, restored, retention, round, waiters};
 use crate::record::Side;
+use crate::retry::Fault;
 use crate::store::StoreError;
 
 /// How long calls in flight may take to finish. The intents of the rest are on disk.
@@ -20,22 +23,44 @@ const DRAIN: Duration = Duration::from_secs(10);
 /// A sync that ran this long before it failed is restarted promptly.
 const HEALTHY_RUN: Duration = Duration::from_secs(600);
 const HALT_CHECK: Duration = Duration::from_millis(20);
+const PANIC_REST: Duration = Duration::from_secs(1);
+const STORE_CHECK: Duration = Duration::from_secs(1);
 
 impl Engine {
     /// Runs until `stop`, and then drains.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let span = tracing::error_span!("tenant", tenant = self.profile.tenant);
+        let mut waits = patience(PANIC_REST);
         while !stop.is_cancelled() {
             let session = stop.child_token();
             *self.interrupt.lock() = session.clone();
-            let _running = self.running.read().await;
-            self.run_tasks(&session).instrument(span.clone()).await;
+            let running = self.running.read().await;
+            let tasks = AssertUnwindSafe(self.run_tasks(&session).instrument(span.clone()));
+            if tasks.catch_unwind().await.is_err() {
+                tracing::error!(tenant = self.profile.tenant, "an internal error; the tenant is restarted");
+                self.syncs
+                    .iter()
+                    .for_each(|sync| *sync.problem.lock() = Some("an internal error; the log has it".into()));
+                session.cancel();
+                drop(running);
+                stop.run_until_cancelled(sleep(waits.next().unwrap_or(PANIC_REST))).await;
+            }
         }
+    }
+
+    /// Keeps the state from being taken for idle until `earlier`, an engine that this one replaces, has finished with it.
+    pub async fn hold_back(&self, earlier: impl Future) {
+        let _running = self.running.read().await;
+        earlier.await;
     }
 
     /// Waits for any login, whose rotated token must be stored, and makes the last commits durable.
     pub async fn close(&self) {
-        let _ = timeout(DRAIN / 4, futures_util::future::join_all(self.remotes.iter().map(|it| it.api.close()))).await;
+        let _ = timeout(
+            DRAIN / 4,
+            futures_util::future::join_all(self.remotes.iter().filter_map(|it| Some(it.api.client()?.finish_login()))),
+        )
+        .await;
         let _ = self.store.flush().await;
     }
 
@@ -51,8 +76,21 @@ impl Engine {
         }
     }
 
+    async fn heed_holds(&self) -> Result<(), StoreError> {
+        let _desk = self.store.desk().await;
+        let holds =
+            self.store.holds().get_many(&self.remotes.iter().map(|it| &it.profile.name).collect::<Vec<_>>()).await?;
+        self.remotes.iter().zip(holds).for_each(|(remote, reason)| remote.hold(reason.as_deref()));
+        Ok(())
+    }
+
     async fn run_tasks(self: &Arc<Self>, stop: &CancellationToken) {
-        self.remotes.iter().for_each(|remote| remote.resume());
+        // Nothing is called until it is known which systems a person has paused.
+        while let Err(error) = self.heed_holds().await {
+            self.syncs.iter().for_each(|sync| *sync.problem.lock() = Some(Fault::from(error.clone()).to_string()));
+            self.pulse.beat();
+            let Some(()) = stop.run_until_cancelled(sleep(STORE_CHECK)).await else { return };
+        }
         let mut syncs = JoinSet::new();
         for (index, sync) in self.profile.syncs.iter().enumerate() {
             syncs.spawn(
@@ -80,6 +118,7 @@ impl Engine {
             if let Some(Ok(Err(Trouble::Read(_, fault) | Trouble::Unfit(fault)))) = &ended {
                 self.log_fault(format!("starting {}", self.profile.syncs[index].name), fault).await;
             }
+            let is_of_store = matches!(ended, Some(Ok(Err(Trouble::Store(_)))));
             let problem = match ended {
                 None | Some(Ok(Ok(()))) => continue,
                 Some(Ok(Err(Trouble::Read(side, fault)))) => {
@@ -88,7 +127,7 @@ impl Engine {
                     }
                     fault.to_string()
                 }
-                Some(Ok(Err(trouble))) => trouble.to_string(),
+                Some(Ok(Err(trouble))) => Fault::from(trouble).to_string(),
                 Some(Err(panic)) => format!("an internal error: {panic}"),
             };
             if self.syncs[index].problem.lock().replace(problem.clone()).as_ref() != Some(&problem) {
@@ -98,7 +137,23 @@ impl Engine {
             if began.elapsed() > HEALTHY_RUN {
                 waits = patience(poll);
             }
-            stop.run_until_cancelled(sleep(waits.next().unwrap_or(poll))).await;
+            let rest = waits.next().unwrap_or(poll);
+            let wait = async {
+                // Looking at the disk costs no call, so the sync goes on as soon as there is room.
+                let was_short = is_of_store && self.store.shortage().is_some();
+                while self.store.shortage().is_some() && is_of_store {
+                    sleep(STORE_CHECK).await;
+                }
+                sleep(if was_short {
+                    Duration::ZERO
+                } else if is_of_store {
+                    rest.min(STORE_CHECK * 10)
+                } else {
+                    rest
+                })
+                .await;
+            };
+            stop.run_until_cancelled(wait).await;
         }
     }
 
@@ -134,6 +189,8 @@ impl Engine {
                 tasks.spawn(until(stop.clone(), reading).in_current_span());
             }
         }
+        let restored = context.clone();
+        tasks.spawn(until(stop.clone(), async move { restored::catch_up(&restored).await }).in_current_span());
         tasks.spawn(until(stop, async move { reconcile::keep_reconciling(&context).await }).in_current_span());
         while let Some(ended) = tasks.join_next().await {
             ended.unwrap_or_else(|error| match error.try_into_panic() {

@@ -1,7 +1,7 @@
 //! A system's session. However many calls meet a dead token, it is renewed once, and no retry is counted.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use async_trait::async_trait;
 
@@ -11,12 +11,14 @@ use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 
 use super::throttle::Throttle;
-use super::{Call, Connections, Reply, Secrets, Session, Wire};
+use super::{Call, Reply, Route, Secrets, Session, Wire};
 use crate::profile::SystemProfile;
 use crate::record::Millis;
 use crate::retry::{CallBudget, CallPolicy, Cause, Fault, Step};
 
 const DEAD_TOKENS_BEFORE_PAUSE: u32 = 3;
+/// A server that wants no reads for longer than this is paused, so that `status` shows it.
+const LONGEST_QUIET: std::time::Duration = std::time::Duration::from_secs(60);
 
 /// What differs between vendors.
 #[async_trait]
@@ -39,6 +41,9 @@ pub trait Dialect: Send + Sync {
     }
 }
 
+/// By layer and cause.
+pub type Retries = std::collections::BTreeMap<(&'static str, &'static str), u64>;
+
 type Login = Result<Arc<Session>, Fault>;
 
 #[derive(Clone)]
@@ -54,22 +59,24 @@ struct Shared {
     login: Arc<Mutex<Option<Login>>>,
     logins: AtomicU64,
     calls: AtomicU64,
+    /// A secret may have changed, so the next call logs in again.
+    renewal: AtomicBool,
+    /// Why it makes no calls at all.
+    hold: parking_lot::Mutex<Option<Fault>>,
+    retries: parking_lot::Mutex<Retries>,
 }
 
 impl Client {
-    pub fn new(
-        profile: &SystemProfile,
-        policy: CallPolicy,
-        dialect: Arc<dyn Dialect>,
-        secrets: Secrets,
-        connections: Arc<Connections>,
-    ) -> Self {
+    pub fn new(profile: &SystemProfile, policy: CallPolicy, dialect: Arc<dyn Dialect>, route: Route) -> Self {
         Self(Arc::new(Shared {
             dialect,
-            wire: Wire::new(connections, policy.timeout),
+            wire: Wire::new(route, policy.timeout),
             throttle: Throttle::new(profile.concurrency, profile.rate_limit),
             policy,
-            secrets,
+            secrets: Secrets::default(),
+            hold: Default::default(),
+            retries: Default::default(),
+            renewal: AtomicBool::new(false),
             login: Arc::default(),
             logins: AtomicU64::new(0),
             calls: AtomicU64::new(0),
@@ -86,6 +93,30 @@ impl Client {
 
     pub fn calls_made(&self) -> u64 {
         self.0.calls.load(Ordering::Relaxed)
+    }
+
+    pub fn concurrency(&self) -> usize {
+        self.0.throttle.allowed()
+    }
+
+    pub fn retries(&self) -> Retries {
+        self.0.retries.lock().clone()
+    }
+
+    pub fn count_retry(&self, layer: &'static str, fault: &Fault) {
+        *self.0.retries.lock().entry((layer, fault.class())).or_default() += 1;
+    }
+
+    pub fn hold(&self, why: Option<Fault>) {
+        *self.0.hold.lock() = why;
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.0.hold.lock().is_some()
+    }
+
+    pub fn renew_login(&self) {
+        self.0.renewal.store(true, Ordering::SeqCst);
     }
 
     /// Waits for a login that is under way, whose rotated token must reach the disk.
@@ -109,6 +140,7 @@ impl Client {
                 return Err(fault);
             };
             tracing::debug!(code = fault.code, ?wait, "reading again");
+            self.count_retry("call", &fault);
             tokio::time::sleep(wait).await;
         }
     }
@@ -161,20 +193,27 @@ impl Client {
         let mut dead = None;
         let mut deaths = 0;
         loop {
+            let unless_held = || self.0.hold.lock().clone().map_or(Ok(()), Err);
+            unless_held()?;
             let session = self.session(dead.take()).await?;
             let slot = throttle.admit(is_write).await;
+            unless_held()?;
             self.0.calls.fetch_add(1, Ordering::Relaxed);
             let reply = wire.send(call.request(&session, wire)?).await?;
-            drop(slot);
             tracing::trace!(method = %call.method, path = call.path, status = reply.status, "call");
             dialect.observe(&reply);
             if call.accepts(&reply) {
+                slot.succeeded();
                 wire.note_date(&reply);
                 return Ok(reply);
             }
             let fault = dialect.fault(&reply);
-            if fault.cause == Cause::Crowded {
-                throttle.narrow();
+            // A 429 is about all of our calls. A 503 may be about this one alone.
+            let quiet_for = fault.retry_after.filter(|_| reply.status == 429).unwrap_or_default();
+            if quiet_for > LONGEST_QUIET && !is_write {
+                return Err(Fault { cause: Cause::Unavailable, ..fault });
+            } else if fault.cause == Cause::Crowded || fault.is_throttling() {
+                slot.met_pressure(Some(quiet_for).filter(|it| *it <= LONGEST_QUIET).unwrap_or_default());
             }
             if !dialect.is_dead_token(&reply) {
                 return Err(fault);
@@ -192,6 +231,7 @@ impl Client {
         let logins = self.0.logins.load(Ordering::SeqCst);
         let mut login = self.0.login.clone().lock_owned().await;
         match &*login {
+            _ if self.0.renewal.swap(false, Ordering::SeqCst) => {}
             Some(Ok(session)) if dead.is_none_or(|dead| !Arc::ptr_eq(&dead, session)) => return Ok(session.clone()),
             Some(Err(fault)) if self.0.logins.load(Ordering::SeqCst) != logins => return Err(fault.clone()),
             _ => {}

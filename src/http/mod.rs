@@ -3,13 +3,15 @@
 
 mod call;
 mod client;
+mod connections;
 mod oauth;
 mod secrets;
 mod throttle;
 mod wire;
 
 pub use call::{Call, Session};
-pub use client::{Client, Dialect};
+pub use client::{Client, Dialect, Retries};
+pub use connections::{Connections, Route};
 pub use oauth::login_fault;
 pub use secrets::Secrets;
-pub use wire::{Connections, Reply, Wire};
+pub use wire::{Reply, Wire};

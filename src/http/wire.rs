@@ -1,7 +1,7 @@
 //! One request and its whole reply, or a fault that says whether the request can have arrived.
 
 use std::error::Error;
-use std::sync::OnceLock;
+
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -9,42 +9,15 @@ use reqwest::header::{DATE, HeaderMap, HeaderName, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder};
 use url::Url;
 
+use super::Route;
 use crate::record::{Clock, Millis};
 use crate::retry::{Cause, Fault, code};
 
 const LARGEST_REPLY: usize = 64 << 20;
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
-/// Shorter than servers keep a connection, so that a write is seldom sent down one that is closing.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(45);
-
-/// The connection pools, which a process's tenants share.
-#[derive(Default)]
-pub struct Connections {
-    plain: OnceLock<Result<reqwest::Client, String>>,
-    secure: OnceLock<Result<reqwest::Client, String>>,
-}
-
-impl Connections {
-    pub fn client(&self, url: &Url) -> Result<reqwest::Client, Fault> {
-        let secure = url.scheme() == "https";
-        let client = if secure { &self.secure } else { &self.plain }.get_or_init(|| {
-            let builder = reqwest::Client::builder()
-                .user_agent(concat!("tandem/", env!("CARGO_PKG_VERSION")))
-                .redirect(reqwest::redirect::Policy::none())
-                .retry(reqwest::retry::never())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .pool_idle_timeout(IDLE_TIMEOUT);
-            // Plain http is loopback: it must not go to a proxy, and needs no certificates on the machine.
-            let builder = if secure { builder } else { builder.no_proxy().tls_certs_only([]) };
-            builder.build().map_err(describe)
-        });
-        client.clone().map_err(|why| Fault::new(Cause::NotSent, code::NOT_CONNECTED, why))
-    }
-}
 
 pub struct Wire {
-    connections: std::sync::Arc<Connections>,
+    route: Route,
     timeout: Duration,
     /// The server's latest `Date`, and when it arrived.
     date: Mutex<Option<(Millis, tokio::time::Instant)>>,
@@ -58,12 +31,12 @@ pub struct Reply {
 }
 
 impl Wire {
-    pub fn new(connections: std::sync::Arc<Connections>, timeout: Duration) -> Self {
-        Self { connections, timeout, date: Mutex::default() }
+    pub fn new(route: Route, timeout: Duration) -> Self {
+        Self { route, timeout, date: Mutex::default() }
     }
 
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Fault> {
-        Ok(self.connections.client(&url)?.request(method, url).timeout(self.timeout))
+        Ok(self.route.client(&url)?.request(method, url).timeout(self.timeout))
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Fault> {
@@ -131,7 +104,7 @@ fn transport_fault(error: reqwest::Error) -> Fault {
 }
 
 /// With the host but not the URL, which can hold a query.
-fn describe(error: reqwest::Error) -> String {
+pub(super) fn describe(error: reqwest::Error) -> String {
     let host = error.url().map(|url| format!("{}: ", url.authority())).unwrap_or_default();
     let error = error.without_url();
     let innermost = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();

@@ -71,7 +71,7 @@ impl Operation for DryRun {
         for (tenant, index) in tenants.syncs(self.tenant.as_deref(), self.sync.as_deref())? {
             let (engine, sync) = (tenant.engine()?, &tenant.profile.syncs[index]);
             let remotes = Sides::from_fn(|side| &engine.remotes[sync.sides[side].system]);
-            let before = Sides::from_fn(|side| remotes[side].api.calls_made());
+            let before = Sides::from_fn(|side| remotes[side].calls_made());
             let tally = Tally { sync, progress, counts: Mutex::default() };
             let surveyed = async {
                 let context = Context::open(&engine, index, true).await?;
@@ -90,7 +90,7 @@ impl Operation for DryRun {
                 };
                 Cost {
                     system: remotes[side].profile.name.clone(),
-                    read_calls: remotes[side].api.calls_made() - before[side],
+                    read_calls: remotes[side].calls_made() - before[side],
                     write_calls: counts.iter().filter(|(heading, _)| heading.1 == Some(side)).map(calls).sum(),
                 }
             });

@@ -1,11 +1,13 @@
+use std::collections::HashSet;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::{OpError, Operation, Progress, Tenant, Tenants};
-use crate::engine::{Pass, objects_of};
+use crate::engine::{Pass, by_hand, objects_of};
 use crate::record::Side;
+use crate::retry::{Fault, code};
 use crate::store::{Priority, StoreError, queued_at};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -16,6 +18,16 @@ pub struct Status {
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
 pub struct StatusReport {
     pub tenants: Vec<TenantStatus>,
+    /// Edits that a running process could not load. Each tenant's last good profile is still in use.
+    pub profile_errors: Vec<BrokenProfile>,
+    /// Tenants that have state and no profile.
+    pub removed: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct BrokenProfile {
+    pub tenant: String,
+    pub error: String,
 }
 
 #[derive(Serialize, Deserialize, utoipa::ToSchema)]
@@ -41,9 +53,19 @@ pub struct SystemStatus {
     pub reason: Option<String>,
     /// Since `run` started.
     pub calls: u64,
+    pub retries: Vec<RetryCount>,
+    /// The calls that may be in flight now, which is less than its `concurrency` under pressure.
+    pub concurrency: usize,
     pub allowance: Option<Allowance>,
     /// When its webhook last said that something had changed.
     pub last_notice: Option<jiff::Timestamp>,
+}
+
+#[derive(Serialize, Deserialize, utoipa::ToSchema)]
+pub struct RetryCount {
+    pub layer: String,
+    pub cause: String,
+    pub count: u64,
 }
 
 /// Of calls in a day, shared by everything that uses the system.
@@ -79,7 +101,7 @@ impl StatusReport {
 
     /// Nothing needs a person.
     pub fn is_clean(&self) -> bool {
-        self.syncs().all(|sync| sync.reason.is_none() && sync.failed == 0)
+        self.profile_errors.is_empty() && self.syncs().all(|sync| sync.reason.is_none() && sync.failed == 0)
     }
 }
 
@@ -89,25 +111,32 @@ impl Operation for Status {
     type Output = StatusReport;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<StatusReport, OpError> {
-        let mut report = StatusReport { tenants: Vec::new() };
+        let is_asked = |name: &str| self.tenant.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name));
+        let broken = tenants.broken.iter().filter(|(name, _)| is_asked(name)).cloned();
+        let profile_errors = broken.map(|(tenant, error)| BrokenProfile { tenant, error }).collect();
+        let mut report = StatusReport { tenants: Vec::new(), profile_errors, removed: Vec::new() };
         for tenant in tenants.named(self.tenant.as_deref())? {
-            let (systems, mut syncs) = (systems(tenant).await, Vec::new());
-            for (index, sync) in tenant.profile.syncs.iter().enumerate() {
-                // One tenant's state being unreadable must not hide the others.
-                syncs.push(sync_status(tenant, index, &systems).await.unwrap_or_else(|error| {
-                    let reason = Some(error.to_string());
-                    SyncStatus { name: sync.name.clone(), state: Health::Paused, reason, ..SyncStatus::default() }
-                }));
-            }
-            report.tenants.push(TenantStatus {
-                name: tenant.name().into(),
-                running: tenant.is_running,
-                systems,
-                syncs,
-            });
+            report.tenants.push(tenant_status(tenant).await);
+        }
+        if let Some(home) = tenants.home.as_ref().filter(|_| self.tenant.is_none()) {
+            let known: HashSet<&str> =
+                tenants.names().chain(tenants.broken.iter().map(|(name, _)| name.as_str())).collect();
+            report.removed = home.tenants().await?.into_iter().filter(|name| !known.contains(name.as_str())).collect();
         }
         Ok(report)
     }
+}
+
+pub(super) async fn tenant_status(tenant: &Tenant) -> TenantStatus {
+    let (systems, mut syncs) = (systems(tenant).await, Vec::new());
+    for (index, sync) in tenant.profile.syncs.iter().enumerate() {
+        // One tenant's state being unreadable must not hide the others.
+        syncs.push(sync_status(tenant, index, &systems).await.unwrap_or_else(|error| {
+            let reason = Some(Fault::from(error).to_string());
+            SyncStatus { name: sync.name.clone(), state: Health::Paused, reason, ..SyncStatus::default() }
+        }));
+    }
+    TenantStatus { name: tenant.name().into(), running: tenant.is_running, systems, syncs }
 }
 
 async fn systems(tenant: &Tenant) -> Vec<SystemStatus> {
@@ -116,14 +145,21 @@ async fn systems(tenant: &Tenant) -> Vec<SystemStatus> {
         let remote = engine.as_ref().map(|engine| &engine.remotes[index]);
         let identity = tenant.store.identities().get(&system.name).await.ok().flatten();
         let stored = identity.and_then(|identity| identity.objection()).map(|fault| fault.to_string());
-        let reason = remote.and_then(|remote| remote.pause_reason()).or(stored);
-        let calls = remote.map_or(0, |remote| remote.api.calls_made());
+        let held =
+            tenant.store.holds().get(&system.name).await.ok().flatten().map(|reason| by_hand(&reason).to_string());
+        let reason = held.or(remote.and_then(|remote| remote.pause_reason())).or(stored);
+        let client = remote.and_then(|remote| remote.api.client());
+        let retries = client.into_iter().flat_map(|client| client.retries());
         let allowance = remote.and_then(|remote| remote.api.allowance()).map(|(used, limit)| Allowance { used, limit });
         systems.push(SystemStatus {
             name: system.name.clone(),
             state: Health::given(&reason),
             reason,
-            calls,
+            calls: client.map_or(0, |client| client.calls_made()),
+            retries: retries
+                .map(|((layer, cause), count)| RetryCount { layer: layer.into(), cause: cause.into(), count })
+                .collect(),
+            concurrency: client.map_or(system.concurrency, |client| client.concurrency()),
             allowance,
             last_notice: tenant.store.notices().get(&system.name).await.ok().flatten().map(|at| at.timestamp()),
         });
@@ -139,6 +175,7 @@ async fn sync_status(tenant: &Tenant, index: usize, systems: &[SystemStatus]) ->
     let paused = Side::BOTH.iter().map(|&side| &systems[sync.sides[side].system]).find(|it| it.reason.is_some());
     let pause = (misfit.map(|fault| fault.to_string()))
         .or_else(|| paused.map(|system| format!("the system {} is paused", system.name)))
+        .or_else(|| tenant.store.shortage().map(|why| format!("{}: {why}", code::DISK_FULL)))
         .or_else(|| signals.and_then(|signals| signals.problem.lock().clone()));
 
     let (now, mut lag) = (tenant.clock.now(), Duration::ZERO);

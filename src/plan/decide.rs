@@ -97,9 +97,23 @@ impl Planner<'_> {
             let message = "a create got no clear answer, and there is no key to look it up by; \
                            if the record is not there, a replay creates it";
             self.hold(code::OUTCOME_UNKNOWN, message);
+        } else if waiver.is_none() && self.may_predate_restore() {
+            self.hold(code::OUTCOME_UNKNOWN, "the state is from a backup, and this may have been created since; if it is not there, a replay creates it");
         } else if asked || self.mapping.sync.create.leaves(*side) {
             self.create(None);
         }
+    }
+
+    /// Where neither record would name the other, nothing shows that an unlinked one has a counterpart.
+    fn may_predate_restore(&self) -> bool {
+        let (Situation { side, source, was_in_doubt, .. }, sync) = (self.situation, &self.mapping.sync);
+        let is_recognised = |side: Side| {
+            sync.sides[side].reach.lists && sync.direction.leaves(side.other()) && sync.sides[side].stores_key()
+        };
+        let is_safe = sync.sides[side.other()].reach.repeat == Repeat::Key && !sync.direction.leaves(side.other());
+        sync.create.leaves(*side)
+            && !(is_safe || sync.shares_ids() || Side::BOTH.into_iter().any(is_recognised))
+            && (*was_in_doubt || self.moment.restored.is_some_and(|restored| source.stamp <= restored.until[*side]))
     }
 
     /// `replaced` is the link to a deleted counterpart, which the new one takes over from.

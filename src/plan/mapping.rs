@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Level, fitness};
 use crate::profile::{End, FieldProfile, SyncProfile};
 use crate::record::{Column, Id, Kind, Presence, Print, Record, Side, Sides, Text, Value};
 use crate::retry::{Edit, Fault, code};
@@ -105,17 +106,12 @@ impl Mapping {
 
 impl Field {
     fn new(spec: &FieldProfile, slot: usize, is_new: bool, all: Sides<&[Column]>) -> Result<Self, String> {
-        let columns = Sides::from_fn(|side| match spec.ends[side].column() {
-            Some(column) => all[side][column].clone(),
-            None => Column::writable("", Kind::Text),
-        });
+        let columns = fitness::columns_of(spec, all);
         for target in Side::BOTH {
-            let Column { name, creatable, updatable, refers_to, .. } = &columns[target];
-            if is_new && spec.direction.leaves(target.other()) && !creatable && !updatable {
-                let direction = target.outward();
-                return Err(format!(
-                    "{name} is read-only; grant access to it, or map it with direction = \"{direction}\""
-                ));
+            let Column { name, refers_to, .. } = &columns[target];
+            if let Some(it) = fitness::of_field(spec, &columns, target).filter(|it| is_new && it.level == Level::Error)
+            {
+                return Err(format!("{}; {}", it.problem, it.fix));
             }
             if spec.references.is_some() && refers_to.len() > 1 {
                 return Err(format!(

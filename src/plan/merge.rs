@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::mapping::Snag;
 use super::{Field, Link, Mapping, Moment, Parent, Sent};
 use crate::profile::ConflictPolicy;
-use crate::record::{Millis, Print, Record, Side, Sides, Value};
+use crate::record::{Direction, Millis, Print, Record, Side, Sides, Value};
 use crate::retry::{Answer, Edit, Fault, code};
 
 #[derive(Debug, Default)]
@@ -104,7 +104,11 @@ impl<'a> Rivals<'a, '_> {
             return link.set_base(field.slot, seen);
         }
         merge.differing.push(&field.name);
-        let first = base == Sides::default();
+        let (is_outdated, is_unproven) = self.doubt_base(link);
+        if is_outdated {
+            link.set_base(field.slot, Sides::default());
+        }
+        let first = base == Sides::default() || is_outdated;
         // With no common past, whoever has a value has "changed" it, so a blank never replaces one.
         let edited = Sides::from_fn(|side| {
             if first { !self.value(side).is_blank() } else { link.is_edited(field.slot, side, seen[side]) }
@@ -121,7 +125,7 @@ impl<'a> Rivals<'a, '_> {
             }
         };
         let target = source.other();
-        if (edited[target] || self.is_suspect) && field.spec.ends[source].column().is_some() {
+        if (edited[target] || self.is_suspect || is_unproven) && field.spec.ends[source].column().is_some() {
             // Settled once and for all: later stamps, ours among them, cannot turn it round.
             link.owe(field.slot, seen, source);
             let (kept, lost) = (self.value(source), self.value(target));
@@ -134,6 +138,28 @@ impl<'a> Rivals<'a, '_> {
             });
         }
         self.carry(source, merge);
+    }
+
+    /// A restored base may be older than the last value that both sides held, so a side that still shows it may have
+    /// been changed back. Gives whether the base is no use, and whether the value that loses must be recorded.
+    fn doubt_base(&self, link: &Link) -> (bool, bool) {
+        let is_edited = |side: Side| link.is_edited(self.field.slot, side, self.seen[side]);
+        let Some(restored) = self.moment.restored.filter(|_| self.field.spec.direction == Direction::Both) else {
+            return (false, false);
+        };
+        let Some(edited) =
+            Side::BOTH.into_iter().find(|&side| is_edited(side) && restored.covers(side, self.records[side]))
+        else {
+            return (false, false);
+        };
+        let other = self.records[edited.other()];
+        let may_be_reverted = !is_edited(edited.other())
+            && (other.stamp >= restored.backup_at[edited.other()] || other.stamp == Millis(0));
+        let is_cleared = Side::BOTH.into_iter().any(|side| is_edited(side) && self.value(side).is_blank());
+        (
+            is_cleared || (may_be_reverted && other.stamp.whole_second() >= self.records[edited].stamp.whole_second()),
+            is_cleared || may_be_reverted,
+        )
     }
 
     fn carry(&self, source: Side, merge: &mut Merge<'a>) {

@@ -3,7 +3,9 @@
 
 mod allowance;
 mod decide;
+mod draft;
 mod ending;
+pub mod fitness;
 mod handling;
 mod link;
 mod mapping;
@@ -14,12 +16,14 @@ mod triage;
 
 pub use allowance::{Allowance, Destruction};
 pub use decide::decide;
+pub use draft::{DraftSide, draft};
+pub use fitness::{Finding, Level};
 pub use handling::Handlers;
 pub use link::{Base, Gone, Link, Sent, Unconfirmed};
 pub use mapping::{Field, Mapping, Parent, Parents};
 pub use merge::{Conflict, compare};
 pub use pairing::{Candidate, Clue, Pairing, choose};
-pub use situation::{Moment, Pair, Plan, Situation, Step, Winner, Work};
+pub use situation::{Moment, Pair, Plan, Restored, Situation, Step, Winner, Work};
 pub use triage::{Need, triage};
 
 #[cfg(test)]

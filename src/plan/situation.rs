@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Conflict, Destruction, Link, Parent, Parents, Sent, Unconfirmed};
-use crate::record::{Id, Millis, Print, Record, Side, Write};
+use crate::record::{Id, Millis, Print, Record, Side, Sides, Write};
 use crate::retry::{Answer, Fault, code};
 
 /// Everything known about one record whose transaction is being attempted.
@@ -26,6 +26,8 @@ pub struct Situation {
     pub refused: Vec<Fault>,
     /// It waits for a parent that waits for it.
     pub in_cycle: bool,
+    /// It has been parked as a create that may exist already.
+    pub was_in_doubt: bool,
 }
 
 #[derive(Debug)]
@@ -55,6 +57,21 @@ pub struct Moment<'a> {
     /// The index of this sync.
     pub sync: usize,
     pub parents: &'a Parents,
+    pub restored: Option<Restored>,
+}
+
+/// While a state that was restored catches up: the span that it knows nothing of, by each side's clock.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Restored {
+    pub backup_at: Sides<Millis>,
+    pub until: Sides<Millis>,
+}
+
+impl Restored {
+    /// Whether its latest change may have been made in that span.
+    pub fn covers(&self, side: Side, record: &Record) -> bool {
+        record.stamp == Millis(0) || (self.backup_at[side]..=self.until[side]).contains(&record.stamp)
+    }
 }
 
 /// An item in a queue of changes.
@@ -111,6 +128,7 @@ impl Situation {
             answer: None,
             refused: Vec::new(),
             in_cycle: false,
+            was_in_doubt: false,
         }
     }
 

@@ -88,7 +88,7 @@ choice!(RawGrant: Grant {
     "login" => Grant::Login,
 });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawAuth {
     kind: RawGrant,
@@ -108,14 +108,14 @@ pub(super) struct RawAuth {
     prefix: Option<String>,
     method: Option<RawMethod>,
     path: Option<String>,
+    #[schemars(with = "Option<serde_json::Value>")]
     body: Option<Value>,
     form: Option<bool>,
     token_at: Option<Location>,
 }
 
 impl Access {
-    /// All that a login looks up.
-    pub fn secrets(&self) -> impl Iterator<Item = &Reference> {
+    pub(super) fn secrets(&self) -> impl Iterator<Item = &Reference> {
         let all = match &self.auth {
             Auth::None => [None; 3],
             Auth::Basic { username, password } => [Some(username), password.as_ref(), None],

@@ -17,15 +17,16 @@ impl ProfileError {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Source {
     pub path: PathBuf,
-    pub text: String,
+    pub text: Arc<str>,
 }
 
 impl Source {
     /// Checks the syntax, for which figment would give a message that quotes the line.
     pub fn new(path: &Path, text: String) -> Result<Self, ProfileError> {
-        let source = Self { path: path.into(), text };
+        let source = Self { path: path.into(), text: text.into() };
         // One slip leads to more errors below it, and they do not come in order.
         let errors = DeTable::parse_recoverable(&source.text).1.into_iter();
         match errors.map(|error| (error.span().map_or(0, |span| span.start), error)).min_by_key(|(at, _)| *at) {
@@ -39,51 +40,57 @@ impl Source {
         ProfileError(format!("{}:{line}: {what}", self.path.display()))
     }
 
-    /// Where the key is, or else the nearest table around it that exists.
-    fn offset_of(&self, keys: &[String]) -> usize {
-        let Ok(root) = DeTable::parse(&self.text) else { return 0 };
+    /// Where the key is, or else the nearest table around it that exists, and how deep that is.
+    fn offset_of(&self, keys: &[String]) -> (usize, usize) {
+        let Ok(root) = DeTable::parse(&self.text) else { return (0, 0) };
         let root = DeValue::Table(root.into_inner());
         let (mut value, mut offset) = (&root, 0);
-        for key in keys {
+        for (depth, key) in keys.iter().enumerate() {
             let inner = match value {
                 DeValue::Table(table) => {
                     table.iter().find(|(name, _)| name.get_ref() == key).map(|(name, inner)| (name.span(), inner))
                 }
                 _ => key.parse::<usize>().ok().and_then(|index| value.get(index)).map(|inner| (inner.span(), inner)),
             };
-            let Some((span, inner)) = inner else { break };
+            let Some((span, inner)) = inner else { return (offset, depth) };
             (value, offset) = (inner.get_ref(), span.start);
         }
-        offset
+        (offset, keys.len())
     }
 }
 
 /// A key in a profile.
 #[derive(Clone)]
 pub(super) struct Place {
-    source: Arc<Source>,
+    /// The tenant's own file, and then its bases.
+    sources: Arc<[Source]>,
     keys: Vec<String>,
 }
 
 impl Place {
-    pub fn root(source: Arc<Source>) -> Self {
-        Self { source, keys: Vec::new() }
+    pub fn root(sources: Vec<Source>) -> Self {
+        Self { sources: sources.into(), keys: Vec::new() }
     }
 
     pub fn at(&self, key: impl ToString) -> Self {
-        Self { source: self.source.clone(), keys: [&self.keys[..], &[key.to_string()]].concat() }
+        Self { sources: self.sources.clone(), keys: [&self.keys[..], &[key.to_string()]].concat() }
     }
 
     pub fn file(&self) -> &Path {
-        &self.source.path
+        &self.sources[0].path
+    }
+
+    pub fn sources(&self) -> &[Source] {
+        &self.sources
     }
 
     pub fn error(&self, what: impl Display) -> ProfileError {
-        let offset = self.source.offset_of(&self.keys);
-        if self.keys.is_empty() {
-            return self.source.error_at(offset, what);
-        }
-        self.source.error_at(offset, format_args!("{self}: {what}"))
+        let found = self.sources.iter().rev().map(|source| (source, source.offset_of(&self.keys)));
+        let (source, (offset, _)) = found.max_by_key(|(_, (_, depth))| *depth).unwrap_or((&self.sources[0], (0, 0)));
+        let whose =
+            if source.path == self.file() { String::new() } else { format!(" (a base of {})", self.file().display()) };
+        let key = if self.keys.is_empty() { String::new() } else { format!("{self}: ") };
+        source.error_at(offset, format_args!("{key}{what}{whose}"))
     }
 
     pub fn required<T>(&self, key: &str, value: Option<T>) -> Result<T, ProfileError> {

@@ -80,7 +80,7 @@ pub(super) fn is_api_name(name: &str) -> bool {
 
 choice!(OnCreateOnly: bool { "create" => true, "always" => false });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawField {
     left: Option<String>,

@@ -52,31 +52,33 @@ pub enum Sharing {
 choice!(RawSharing: Sharing { "in_turn" => Sharing::InTurn, "least_loaded" => Sharing::LeastLoaded });
 choice!(RawSource: Option<Side> { "both" => None, "to_right" => Some(Side::Left), "to_left" => Some(Side::Right) });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawQueue {
     members: Vec<String>,
     assign: Option<RawSharing>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawHandler {
     code: Option<Scalar>,
     direction: Option<RawSource>,
+    #[schemars(with = "Vec<super::schema::Step>")]
     steps: Vec<Value>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
-struct RawRetry {
+#[schemars(rename = "RetryStep")]
+pub(super) struct RawRetry {
     count: u32,
     period: Option<Interval>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a queue's name, or a table")]
-struct RawPark {
+pub(super) struct RawPark {
     queue: Option<String>,
     assignee: Option<String>,
 }
@@ -208,7 +210,7 @@ pub struct OnSuccess {
     pub write_back: Vec<(String, Wording)>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawOnSuccess {
     direction: Option<RawSource>,

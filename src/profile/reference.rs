@@ -15,7 +15,7 @@ use super::{ProfileError, nearest};
 pub(super) enum RawReference {
     Literal(SecretString),
     Env(String),
-    File(PathBuf),
+    File(String),
 }
 
 impl TryFrom<Value> for RawReference {
@@ -26,7 +26,7 @@ impl TryFrom<Value> for RawReference {
         match (value.as_str(), &entries[..]) {
             (Some(text), _) => Ok(Self::Literal(text.into())),
             (_, [("env", Some(name))]) => Ok(Self::Env((*name).into())),
-            (_, [("file", Some(path))]) => Ok(Self::File(path.into())),
+            (_, [("file", Some(path))]) => Ok(Self::File((*path).into())),
             (_, [(key, Some(_))]) => Err(format!("unknown key `{key}`{}", nearest(key, ["env", "file"]))),
             _ => Err(r#"expected a string, { env = "NAME" } or { file = "PATH" }"#.into()),
         }
@@ -59,18 +59,33 @@ impl Reference {
         let text = match &self.raw {
             RawReference::Literal(text) => Ok(text.expose_secret().to_owned()),
             RawReference::Env(name) => {
-                std::env::var(name).map_err(|_| self.error(format!("the environment variable {name} is not set")))
+                let name = self.for_tenant(name);
+                std::env::var(&name).map_err(|_| self.error(format!("the environment variable {name} is not set")))
             }
-            RawReference::File(path) => {
-                let beside = self.place.file().with_file_name("").join(path);
-                let path = if beside.exists() { &beside } else { path };
-                std::fs::read_to_string(path).map_err(|error| self.error(format!("{}: {error}", path.display())))
+            RawReference::File(_) => {
+                let path = self.file().unwrap_or_default();
+                std::fs::read_to_string(&path).map_err(|error| self.error(format!("{}: {error}", path.display())))
             }
         }?;
         match text.trim_start_matches('\u{feff}').trim() {
             "" => Err(self.error("the value is empty")),
             trimmed => Ok(trimmed.into()),
         }
+    }
+
+    /// Beside the tenant's profile or, failing that, in the working folder.
+    pub fn file(&self) -> Option<PathBuf> {
+        let RawReference::File(path) = &self.raw else { return None };
+        let path = PathBuf::from(self.for_tenant(path));
+        Some(self.place.file().with_file_name("").join(&path))
+            .filter(|beside| beside.exists() || !path.exists())
+            .or(Some(path))
+    }
+
+    /// A base names each tenant's own secret this way.
+    fn for_tenant(&self, name: &str) -> String {
+        let tenant = self.place.file().file_stem().unwrap_or_default().to_string_lossy();
+        name.replace("{tenant}", &tenant).replace("{TENANT}", &variable_prefix(&tenant))
     }
 
     pub fn is_in_place(&self) -> bool {
@@ -84,6 +99,10 @@ impl Reference {
     pub fn error(&self, what: impl std::fmt::Display) -> ProfileError {
         self.place.error(what)
     }
+}
+
+pub fn variable_prefix(tenant: &str) -> String {
+    tenant.to_uppercase().replace(['-', '.', ' '], "_")
 }
 
 /// A URL that credentials may be sent to.

@@ -17,7 +17,7 @@ choice!(RawBackoff: Backoff { "exponential" => Backoff::Exponential, "fixed" => 
 choice!(RawResend: Resend { "retry" => Resend::Counted, "never" => Resend::Never });
 choice!(RawThen: Then { "transaction" => Then::Transaction, "park" => Then::Park, "pause" => Then::Pause });
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawRetry {
     pub call: RawCall,
@@ -25,7 +25,7 @@ pub(super) struct RawRetry {
     pub rules: Vec<RawRule>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawCall {
     count: Option<u32>,
@@ -51,7 +51,7 @@ impl RawCall {
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct Count(Option<u32>);
+pub(super) struct Count(Option<u32>);
 
 impl TryFrom<Value> for Count {
     type Error = &'static str;
@@ -65,7 +65,7 @@ impl TryFrom<Value> for Count {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawTransaction {
     count: Option<Count>,
@@ -91,7 +91,7 @@ pub(super) fn default_schedule(count: Option<u32>) -> Schedule {
     Schedule { count, periods: vec![minutes(5)], timeout: minutes(30), warn_after: minutes(60) }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawRule {
     status: Option<OneOrMore<Statuses>>,
@@ -124,7 +124,7 @@ impl RawRule {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawReplay {
     attempts: Option<NonZeroU32>,

@@ -117,7 +117,7 @@ impl Reach {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawSide {
     pub system: String,
@@ -132,7 +132,7 @@ pub(super) struct RawSide {
     retry: RawSideRetry,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a table")]
 struct RawSideRetry {
     transaction: RawTransaction,

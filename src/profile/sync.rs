@@ -74,7 +74,7 @@ choice!(RawConsent: Consent { "ask" => Consent::Ask, "propagate" => Consent::Pro
 
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-struct RawReconcile(Option<Duration>);
+pub(super) struct RawReconcile(Option<Duration>);
 
 impl TryFrom<Value> for RawReconcile {
     type Error = &'static str;
@@ -88,7 +88,7 @@ impl TryFrom<Value> for RawReconcile {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawSync {
     left: RawSide,

@@ -15,7 +15,7 @@ use super::rest::{ErrorPlaces, RawObject, RestOptions, header_name};
 use super::retry::{RawRetry, default_schedule};
 use super::units::{Interval, Share, Span, choice};
 use super::webhook::RawWebhook;
-use super::{Access, ProfileError, Rate, Webhook};
+use super::{Access, ProfileError, Rate, Reference, Webhook};
 use crate::retry::{CallPolicy, Rule, Schedule};
 
 const MOST_CONCURRENCY: u32 = 256;
@@ -35,6 +35,21 @@ pub struct SystemProfile {
     pub schedule: Schedule,
     pub on_fault: Vec<Handler>,
     pub webhook: Option<Webhook>,
+    /// Certificates to trust beside the machine's own.
+    pub ca: Option<Reference>,
+    pub proxy: Option<Reference>,
+}
+
+impl SystemProfile {
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &Reference> {
+        [&self.access.url].into_iter().chain(&self.access.token_url).chain(&self.ca).chain(&self.proxy)
+    }
+
+    /// All that a login looks up.
+    pub fn secrets(&self) -> impl Iterator<Item = &Reference> {
+        let headers = if let SystemKind::Rest(options) = &self.kind { &options.headers[..] } else { &[] };
+        self.access.secrets().chain(headers.iter().map(|(_, value)| value))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +77,7 @@ pub(super) enum Vendor {
 
 choice!(RawVendor: Vendor { "salesforce" => Vendor::Salesforce, "reltio" => Vendor::Reltio, "rest" => Vendor::Rest });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawSystem {
     kind: RawVendor,
@@ -82,6 +97,8 @@ pub(super) struct RawSystem {
     health: Option<String>,
     objects: Option<BTreeMap<String, RawObject>>,
     webhook: Option<RawWebhook>,
+    ca: Option<RawReference>,
+    proxy: Option<RawReference>,
     #[serde(default)]
     retry: RawRetry,
     #[serde(default)]
@@ -120,6 +137,8 @@ impl RawSystem {
             rules: rules.collect::<Result<_, _>>()?,
             schedule: self.retry.transaction.over(&default_schedule(retries)),
             on_fault: handlers(self.on_fault, place)?,
+            ca: self.ca.map(|raw| raw.at(place.at("ca"))),
+            proxy: self.proxy.map(|raw| raw.at(place.at("proxy"))),
             webhook: self.webhook.map(|raw| raw.validate(&place.at("webhook"))).transpose()?,
         })
     }

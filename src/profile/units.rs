@@ -17,6 +17,16 @@ macro_rules! choice {
         #[derive(Clone, Copy)]
         pub(in crate::profile) struct $name(pub $type);
 
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).trim_start_matches("Raw").into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({ "type": "string", "enum": [$($word),+] })
+            }
+        }
+
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 crate::profile::units::choose(input, &[$(($word, $value)),+]).map(Self)
@@ -52,7 +62,7 @@ impl TryFrom<Value> for Span {
     }
 }
 
-fn duration(text: &str) -> Option<Duration> {
+pub fn duration(text: &str) -> Option<Duration> {
     let span: jiff::Span = text.trim().to_lowercase().parse().ok()?;
     let signed = span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?;
     Duration::try_from(signed).ok().filter(|&span| span <= LONGEST_SPAN)

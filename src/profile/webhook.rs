@@ -33,7 +33,7 @@ pub enum Hash {
 
 choice!(RawHash: Hash { "sha256" => Hash::Sha256, "sha512" => Hash::Sha512, "sha1" => Hash::Sha1 });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(super) struct RawWebhook {
     token: Option<RawReference>,

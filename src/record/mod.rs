@@ -87,6 +87,22 @@ impl Column {
     }
 }
 
+/// A field that an object has, whether or not it is mapped.
+#[derive(Debug)]
+pub struct Offer {
+    pub column: Column,
+    /// A create fails without it.
+    pub is_required: bool,
+    /// It could serve as the link field.
+    pub can_link: bool,
+}
+
+impl From<Column> for Offer {
+    fn from(column: Column) -> Self {
+        Self { column, is_required: false, can_link: false }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Operation {

@@ -17,6 +17,8 @@ pub mod code {
     pub const LOGIN_REFUSED: &str = "LOGIN_REFUSED";
     pub const QUOTA_RESERVE: &str = "QUOTA_RESERVE";
     pub const STATE_ERROR: &str = "STATE_ERROR";
+    pub const DISK_FULL: &str = "DISK_FULL";
+    pub const PAUSED_BY_HAND: &str = "PAUSED_BY_HAND";
     pub const SCHEMA_MISMATCH: &str = "SCHEMA_MISMATCH";
     pub const INVALID_VALUE: &str = "INVALID_VALUE";
     pub const IDENTITY_CHANGED: &str = "IDENTITY_CHANGED";
@@ -70,7 +72,7 @@ pub enum Cause {
     Stale,
     /// A reply is sound, but not as the profile describes it. Asking again would not help.
     Unexpected,
-    /// A row was refused because the batch as a whole was too much work.
+    /// It was too much work: a row's whole batch, or a query's window.
     Overloaded,
     /// Too many of our calls are in flight.
     Crowded,
@@ -138,6 +140,20 @@ impl Fault {
             | (Cause::Refused | Cause::Schema | Cause::Overloaded, Some(500..)) => Landed::Maybe,
             _ if self.partly_applied => Landed::Maybe,
             _ => Landed::No,
+        }
+    }
+
+    /// One of a few words, for a metric's label.
+    pub fn class(&self) -> &'static str {
+        match self.cause {
+            Cause::NotSent => "not_connected",
+            Cause::NoAnswer => "no_answer",
+            Cause::Garbled | Cause::Unexpected => "garbled",
+            Cause::Locked => "locked",
+            Cause::Stale => "stale",
+            _ if self.cause == Cause::Crowded || self.status == Some(429) => "throttled",
+            _ if self.status >= Some(500) => "server_error",
+            _ => "refused",
         }
     }
 

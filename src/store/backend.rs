@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::{Store, UserRow};
+
 pub type Key = Vec<u8>;
 
 pub enum Op {
@@ -23,7 +25,7 @@ pub struct Scan {
 }
 
 #[async_trait]
-pub trait Backend: Send + Sync {
+pub trait Backend: Send + Sync + 'static {
     async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Vec<u8>>>, StoreError>;
 
     async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<(Key, Vec<u8>)>>, StoreError>;
@@ -33,8 +35,52 @@ pub trait Backend: Send + Sync {
 
     async fn scrub(&self) -> Result<(), StoreError>;
 
+    /// Why nothing more should be taken in for now.
+    fn shortage(&self) -> Option<String> {
+        None
+    }
+
+    /// Every row. The caller makes no commit meanwhile.
+    async fn snapshot(self: Arc<Self>) -> Result<Box<dyn Snapshot>, StoreError> {
+        Ok(Box::new(Scanning(self, Some(Key::new()))))
+    }
+
     /// An empty store that is thrown away when it is dropped.
     fn scratch(&self) -> Result<Arc<dyn Backend>, StoreError>;
+}
+
+#[async_trait]
+pub trait Snapshot: Send {
+    async fn next_rows(&mut self) -> Result<Option<Vec<(Key, Vec<u8>)>>, StoreError>;
+}
+
+struct Scanning<B: ?Sized>(Arc<B>, Option<Key>);
+
+#[async_trait]
+impl<B: Backend + ?Sized> Snapshot for Scanning<B> {
+    async fn next_rows(&mut self) -> Result<Option<Vec<(Key, Vec<u8>)>>, StoreError> {
+        let Some(from) = self.1.take() else { return Ok(None) };
+        let rows = self.0.scan(vec![Scan { prefix: Key::new(), from, limit: 500 }]).await?.pop().unwrap_or_default();
+        self.1 = rows.last().map(|(key, _)| [key, &[0][..]].concat());
+        Ok(Some(rows))
+    }
+}
+
+/// Where every tenant's state is, and the users.
+#[async_trait]
+pub trait Home: Send + Sync {
+    /// The same one each time that a tenant is asked for.
+    fn store(&self, tenant: &str) -> Store;
+
+    /// Those that have state, in order.
+    async fn tenants(&self) -> Result<Vec<String>, StoreError>;
+
+    async fn user_rows(&self) -> Result<Vec<UserRow>, StoreError>;
+
+    async fn replace_users(&self, users: Vec<UserRow>) -> Result<(), StoreError>;
+
+    /// Why it cannot take writes now.
+    async fn trouble(&self) -> Option<String>;
 }
 
 #[derive(Clone, Debug, thiserror::Error)]

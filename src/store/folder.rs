@@ -10,9 +10,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::sled_backend::SCRATCH;
-use super::{SledBackend, Store};
+use super::{Home, SledBackend, Store, StoreError, UserRow, room};
 
-const FORMAT: &str = "1";
+pub(super) const FORMAT: &str = "1";
 const FORMAT_FILE: &str = "format";
 const CONTACT_FILE: &str = "run.json";
 /// Held by `run` for as long as it lives, so that a second one can tell it from a short command.
@@ -48,6 +48,7 @@ pub struct Folder(pub(super) PathBuf);
 /// The right to open the databases.
 pub struct Held {
     folder: Folder,
+    stores: parking_lot::Mutex<std::collections::HashMap<String, Store>>,
     _locks: Vec<File>,
 }
 
@@ -98,7 +99,7 @@ impl Folder {
     }
 
     fn held(&self, locks: Vec<File>) -> Held {
-        let held = Held { folder: self.clone(), _locks: locks };
+        let held = Held { folder: self.clone(), stores: Default::default(), _locks: locks };
         held.tidy();
         held
     }
@@ -133,11 +134,37 @@ impl Folder {
     }
 }
 
-impl Held {
-    pub fn store(&self, tenant: &str) -> Store {
-        Store::new(Arc::new(SledBackend::new(self.folder.0.join(TENANTS).join(tenant))))
+#[async_trait::async_trait]
+impl Home for Held {
+    fn store(&self, tenant: &str) -> Store {
+        let open = || Store::new(Arc::new(SledBackend::new(self.folder.0.join(TENANTS).join(tenant))));
+        self.stores.lock().entry(tenant.into()).or_insert_with(open).clone()
     }
 
+    async fn tenants(&self) -> Result<Vec<String>, StoreError> {
+        let entries = self.folder.0.join(TENANTS).read_dir().into_iter().flatten();
+        let mut names = entries
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+            .collect::<io::Result<Vec<_>>>()?;
+        names.retain(|name| !name.starts_with('.'));
+        names.sort();
+        Ok(names)
+    }
+
+    async fn user_rows(&self) -> Result<Vec<UserRow>, StoreError> {
+        self.folder.user_rows().map_err(StoreError::new)
+    }
+
+    async fn replace_users(&self, users: Vec<UserRow>) -> Result<(), StoreError> {
+        self.folder.change_users(|rows| *rows = users).map_err(StoreError::new)
+    }
+
+    async fn trouble(&self) -> Option<String> {
+        room::shortage(&self.folder.0.join(TENANTS))
+    }
+}
+
+impl Held {
     pub fn announce(&self, contact: &Contact) -> Result<(), FolderError> {
         self.folder.write(CONTACT_FILE, serde_json::json!(contact).to_string().as_bytes())
     }

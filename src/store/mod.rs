@@ -1,13 +1,16 @@
 //! A tenant's state. Whatever must hold together is put in one [`Batch`], which commits whole or not at all.
 
+mod archive;
 mod backend;
 mod folder;
+mod room;
 mod roster;
 mod rows;
 mod sled_backend;
 mod sync_state;
 mod table;
 mod tickets;
+mod transfer;
 mod users;
 
 use std::collections::{BTreeSet, HashMap};
@@ -16,17 +19,18 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock};
 
-pub use backend::{Backend, Key, Op, Scan, StoreError};
+pub use backend::{Backend, Home, Key, Op, Scan, Snapshot, StoreError};
 pub use folder::{Contact, Folder, FolderError, Held};
 pub use roster::Listing;
 pub use rows::{
-    Checkpoint, ConflictRow, Counts, Flight, History, Identity, Intent, Layout, Order, Priority, Received,
+    Checkpoint, ConflictRow, Counts, Flight, History, Identity, Intent, Layout, Order, Priority, Received, Restore,
     RotatedToken, Success, SystemFault, TicketKey, Waiter,
 };
 pub use sled_backend::SledBackend;
-pub use sync_state::{LONGEST_MERGE_CHAIN, SyncState, queued_at};
+pub use sync_state::{HISTORY, LONGEST_MERGE_CHAIN, SyncState, queued_at};
 pub use table::{Batch, Pages, Table};
-pub use users::{Role, User, new_token};
+pub use transfer::{TransferError, back_up, inspect, restore};
+pub use users::{Role, User, UserRow, new_token};
 
 use crate::record::{Millis, Side};
 use crate::retry::Ticket;
@@ -122,6 +126,25 @@ impl Store {
     /// By system.
     pub fn identities(&self) -> Table<Identity> {
         Table::json(self, b"i".into())
+    }
+
+    /// By system: why a person has paused it.
+    pub fn holds(&self) -> Table<String> {
+        Table::json(self, b"p".into())
+    }
+
+    /// The troubles that people have been told of.
+    pub fn alerts(&self) -> Table<std::collections::BTreeMap<String, String>> {
+        Table::json(self, b"e".into())
+    }
+
+    /// The latest.
+    pub fn restores(&self) -> Table<Restore> {
+        Table::json(self, b"b".into())
+    }
+
+    pub fn shortage(&self) -> Option<String> {
+        self.0.backend.shortage()
     }
 
     /// By system: when its webhook was last called.

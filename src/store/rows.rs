@@ -160,10 +160,19 @@ pub struct ConflictRow {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Restore {
+    pub backup_at: Millis,
+    pub at: Millis,
+    pub is_complete: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RotatedToken {
     /// A print of the profile's token that it descends from. A new one in the profile replaces it.
     pub origin: u64,
     pub token: String,
+    #[serde(default)]
+    pub at: Millis,
 }
 
 /// Which org or tenant a system is.

@@ -13,7 +13,7 @@ use sled::transaction::{ConflictableTransactionError, TransactionError, Transact
 
 use tempfile::TempDir;
 
-use super::{Backend, Key, Op, Scan, StoreError};
+use super::{Backend, Key, Op, Scan, StoreError, room};
 
 const CACHE_BYTES: u64 = 16 << 20;
 /// sled spills larger values into files that it never syncs, so they are stored in parts of this size.
@@ -67,11 +67,17 @@ impl SledBackend {
                 }
                 let mut slot = shared.open.write();
                 if slot.is_none() {
-                    *slot = Some(Open::at(&shared.path)?);
+                    *slot = Some(
+                        Open::at(&shared.path)
+                            .inspect_err(|_| shared.path.parent().into_iter().for_each(room::drop_ballast))?,
+                    );
                 }
             };
             // After a failed write, as on a full disk, sled fails every write until it is reopened.
-            result.inspect_err(|_| *shared.open.write() = None)
+            result.inspect_err(|_| {
+                *shared.open.write() = None;
+                shared.path.parent().into_iter().for_each(room::drop_ballast);
+            })
         })
         .await?
     }
@@ -121,6 +127,10 @@ impl Backend for SledBackend {
             finish_scrub(&shared.path)
         })
         .await?
+    }
+
+    fn shortage(&self) -> Option<String> {
+        room::shortage(self.0.path.parent()?)
     }
 
     fn scratch(&self) -> Result<Arc<dyn Backend>, StoreError> {
@@ -176,7 +186,7 @@ impl Open {
         let mut rows = Vec::new();
         for row in self.db.range(scan.from.as_slice()..).take(scan.limit) {
             let (key, head) = row?;
-            if !key.starts_with(&scan.prefix) {
+            if !key.starts_with(&scan.prefix) || key.starts_with(&[PARTS]) {
                 break;
             }
             rows.push((key.to_vec(), join(&key, &head, |part| self.db.get(part))?));

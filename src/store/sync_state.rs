@@ -6,12 +6,14 @@ use super::rows::{
     Checkpoint, ConflictRow, Counts, Flight, History, Intent, Layout, Priority, Success, TicketKey, Waiter,
 };
 use super::{Batch, Key, Scan, Store, StoreError, Table};
-use crate::plan::{Allowance, Clue, Conflict, Link, Unconfirmed, Work};
+use crate::plan::{Allowance, Clue, Conflict, Link, Restored, Unconfirmed, Work};
 use crate::record::{Id, Millis, Presence, Record, Side};
 use crate::retry::Ticket;
 
 /// Queue rows are packed: one row for each record would cost more than the rest of its transaction.
 const WORK_PER_ROW: usize = 200;
+/// The name of the checkpoint of a side's history.
+pub const HISTORY: &str = "history";
 pub const LONGEST_MERGE_CHAIN: usize = 32;
 
 #[derive(Clone)]
@@ -63,6 +65,16 @@ impl SyncState {
     /// When the last reconcile finished.
     pub fn reconciled(&self) -> Table<Millis> {
         Table::json(&self.store, self.prefix(b"v"))
+    }
+
+    /// The restore that it is catching up from, by its time.
+    pub fn catching_up(&self) -> Table<(Millis, Restored)> {
+        Table::json(&self.store, self.prefix(b"j"))
+    }
+
+    /// The last one that it has caught up from.
+    pub fn caught_up(&self) -> Table<Millis> {
+        Table::json(&self.store, self.prefix(b"z"))
     }
 
     pub fn history(&self, side: Side) -> Table<History> {
@@ -309,6 +321,14 @@ impl SyncState {
             self.clear(&[*table]).await?;
         }
         Ok(())
+    }
+
+    /// Has a side's history read again. If it is made `Unread`, nothing is created from the other side until then.
+    pub fn reread(&self, batch: &mut Batch, side: Side, becomes: History) {
+        self.checkpoints(side).delete(batch, HISTORY);
+        self.history(side).update(batch, b"", move |now| {
+            Some(if now.unwrap_or_default() == History::Unread { History::Unread } else { becomes })
+        });
     }
 
     /// Makes both sides be read again from the start, as if for the first time.

@@ -25,7 +25,7 @@ pub enum Role {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Row {
+pub struct UserRow {
     user: User,
     token_sha256: String,
 }
@@ -49,7 +49,7 @@ impl Folder {
     /// Read afresh each time, so that a removal takes effect at once.
     pub fn user_with(&self, token: &str) -> Result<Option<User>, FolderError> {
         let given = hash(token);
-        let is_theirs = |row: &Row| row.token_sha256.as_bytes().ct_eq(given.as_bytes()).into();
+        let is_theirs = |row: &UserRow| row.token_sha256.as_bytes().ct_eq(given.as_bytes()).into();
         Ok(self.user_rows()?.into_iter().find(is_theirs).map(|row| row.user))
     }
 
@@ -58,7 +58,7 @@ impl Folder {
         let token = new_token().map_err(|error| self.failed(error))?;
         self.change_users(|rows| {
             let is_free = rows.iter().all(|row| !row.user.name.eq_ignore_ascii_case(&user.name));
-            rows.extend(is_free.then(|| Row { user, token_sha256: hash(&token) }));
+            rows.extend(is_free.then(|| UserRow { user, token_sha256: hash(&token) }));
             is_free.then_some(token)
         })
     }
@@ -68,7 +68,7 @@ impl Folder {
         self.change_users(|rows| rows.extract_if(.., |row| row.user.name.eq_ignore_ascii_case(name)).count() > 0)
     }
 
-    fn change_users<T>(&self, change: impl FnOnce(&mut Vec<Row>) -> T) -> Result<T, FolderError> {
+    pub(super) fn change_users<T>(&self, change: impl FnOnce(&mut Vec<UserRow>) -> T) -> Result<T, FolderError> {
         let lock = self.lock_file(USERS_LOCK)?;
         lock.lock().map_err(|error| self.failed(error))?;
         let mut rows = self.user_rows()?;
@@ -77,7 +77,7 @@ impl Folder {
         Ok(outcome)
     }
 
-    fn user_rows(&self) -> Result<Vec<Row>, FolderError> {
+    pub(super) fn user_rows(&self) -> Result<Vec<UserRow>, FolderError> {
         match std::fs::read(self.0.join(USERS_FILE)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
             read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(|error| self.failed(error)),

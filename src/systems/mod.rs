@@ -14,9 +14,9 @@ use async_trait::async_trait;
 pub use rest::{named_ids, receipts};
 pub use vault::Vault;
 
-use crate::http::Connections;
+use crate::http::{Client, Connections, Route};
 use crate::profile::{ProfileError, SideProfile, SystemKind, SystemProfile};
-use crate::record::{Column, Id, Millis, Record, Text, Write};
+use crate::record::{Column, Id, Millis, Offer, Record, Text, Write};
 use crate::retry::{CallPolicy, Fault, Receipt, Rules, code};
 
 /// Gives the one spelling of a system's id that Tandem stores.
@@ -29,16 +29,19 @@ pub trait System: Send + Sync {
     /// By the server's clock. It may be a little early, but never late.
     fn time(&self) -> Millis;
 
-    fn calls_made(&self) -> u64;
+    /// None for a stand-in that makes no calls.
+    fn client(&self) -> Option<&Client> {
+        None
+    }
 
     /// Calls used and calls allowed in a day, if the system says.
     fn allowance(&self) -> Option<(u64, u64)> {
         None
     }
 
-    /// Readies a fault that came by another way than a reply to be stored and shown.
-    fn clean(&self, fault: Fault) -> Fault {
-        fault
+    /// Every field of an object that could be mapped, as far as the system says.
+    async fn offers(&self, _object: &str) -> Result<Vec<Offer>, Fault> {
+        Ok(Vec::new())
     }
 
     /// Checks the side against the live schema. `keys` spells the ids of the opposite system.
@@ -46,9 +49,6 @@ pub trait System: Send + Sync {
 
     /// One cheap read, with no retries, to learn whether the system is up.
     async fn probe(&self, object: &str) -> Result<(), Fault>;
-
-    /// Finishes what must not be cut short.
-    async fn close(&self);
 }
 
 /// One side of one sync. Reads retry by themselves; a write is sent once.
@@ -89,6 +89,9 @@ pub struct Traits {
     pub removes_in_bulk: bool,
     /// So does a batch of creates or updates.
     pub writes_in_bulk: bool,
+    pub reads_in_bulk: bool,
+    /// The records in a full page of changes.
+    pub page_size: usize,
     /// The changes show most deletes, so removals need reading only now and then.
     pub changes_show_deletes: bool,
 }
@@ -101,6 +104,8 @@ impl Traits {
         finds_in_bulk: false,
         removes_in_bulk: false,
         writes_in_bulk: true,
+        reads_in_bulk: true,
+        page_size: 200,
         changes_show_deletes: false,
     };
 
@@ -184,11 +189,12 @@ pub fn connect(
     connections: Arc<Connections>,
 ) -> Result<Arc<dyn System>, ProfileError> {
     profile.access.url.url()?;
-    profile.access.secrets().try_for_each(|it| it.secret().map(drop))?;
+    profile.secrets().try_for_each(|it| it.secret().map(drop))?;
+    let route = Route::to(profile, connections)?;
     Ok(match &profile.kind {
-        SystemKind::Rest(options) => Arc::new(rest::Rest::new(profile, options, vault, connections)?),
-        SystemKind::Salesforce(options) => Arc::new(salesforce::Salesforce::new(profile, options, vault, connections)?),
-        SystemKind::Reltio => Arc::new(reltio::Reltio::new(profile, vault, connections)?),
+        SystemKind::Rest(options) => Arc::new(rest::Rest::new(profile, options, vault, route)?),
+        SystemKind::Salesforce(options) => Arc::new(salesforce::Salesforce::new(profile, options, vault, route)?),
+        SystemKind::Reltio => Arc::new(reltio::Reltio::new(profile, vault, route)?),
     })
 }
 

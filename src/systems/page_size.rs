@@ -1,21 +1,19 @@
 use parking_lot::Mutex;
 
-use crate::retry::{Fault, code};
+use crate::retry::{Cause, Fault, code};
 
-const PAGES_BEFORE_GROWING: u32 = 50;
+const PAGES_BEFORE_GROWING: u32 = 10;
 
 /// Halves when a page is too much for the server or for us, since asking for the same one again would never pass.
 pub struct PageSize {
     most: usize,
-    /// The vendor's code for a read that is too much work.
-    too_heavy: &'static str,
     /// The size, and the pages that have been read at it.
     state: Mutex<(usize, u32)>,
 }
 
 impl PageSize {
-    pub fn new(most: usize, too_heavy: &'static str) -> Self {
-        Self { most, too_heavy, state: Mutex::new((most, 0)) }
+    pub fn new(most: usize) -> Self {
+        Self { most, state: Mutex::new((most, 0)) }
     }
 
     pub fn get(&self) -> usize {
@@ -27,7 +25,9 @@ impl PageSize {
         let mut state = self.state.lock();
         let (size, pages) = *state;
         *state = match &outcome {
-            Err(fault) if [code::REPLY_TOO_LARGE, self.too_heavy].contains(&&*fault.code) => (size.div_ceil(2), 0),
+            Err(fault) if fault.code == code::REPLY_TOO_LARGE => (size.div_ceil(2), 0),
+            // The window is narrowed as well, and is the likelier cause.
+            Err(fault) if fault.cause == Cause::Overloaded => (size.div_ceil(2).max(size.min(self.most / 16)), 0),
             Err(_) => (size, pages),
             Ok(_) if pages >= PAGES_BEFORE_GROWING => ((size * 2).min(self.most), 0),
             Ok(_) => (size, pages + 1),

@@ -1,6 +1,6 @@
 //! What a login keeps in the state: which org it belongs to, and a rotated refresh token.
 
-use crate::record::Print;
+use crate::record::{Clock, Print};
 use crate::retry::{Cause, Fault, code};
 use crate::store::{Identity, RotatedToken, Store};
 
@@ -36,7 +36,7 @@ impl Vault {
     }
 
     pub async fn keep_token(&self, origin: &str, token: &str) -> Result<(), Fault> {
-        let row = RotatedToken { origin: Print::of(origin.as_bytes()).0, token: token.into() };
+        let row = RotatedToken { origin: Print::of(origin.as_bytes()).0, token: token.into(), at: Clock::Wall.now() };
         Ok(self.store.rotated_tokens().save(&self.system, &row).await?)
     }
 }

@@ -50,6 +50,20 @@ async fn the_first_example_syncs_the_sandboxes() {
 }
 
 /// A block that shows part of a profile is laid over the first example.
+/// What the pages about REST APIs take as given.
+const REST_PARTS: &str = r#"
+systems.shop = { kind = "rest", url = "https://shop.example", objects.customers = {} }
+systems.git = { kind = "rest", url = "https://git.example", objects.issues = {} }
+systems.portal = { kind = "rest", url = "https://portal.example", objects.orders = {} }
+
+[syncs.orders]
+left = { system = "crm", object = "Order" }
+right = { system = "portal", object = "orders" }
+direction = "to_right"
+match = []
+fields = [{ left = "Name", right = "name" }]
+"#;
+
 #[test]
 fn every_profile_in_the_docs_loads() {
     use figment::providers::{Format, Toml};
@@ -63,6 +77,7 @@ fn every_profile_in_the_docs_loads() {
             let block = block.split("```").next().unwrap();
             let mut whole: toml::Table =
                 figment::Figment::from(Toml::file(Path::new(ROOT).join("profiles/acme.toml"))).extract().unwrap();
+            lay_over(&mut whole, REST_PARTS.parse().unwrap());
             lay_over(&mut whole, block.parse().unwrap());
             parse(whole.to_string()).unwrap_or_else(|error| panic!("{}: {error}\n{block}", page.display()));
             loaded += 1;
@@ -109,7 +124,7 @@ fn a_mistake_is_named_with_its_file_line_and_key() {
         (
             "salesforce",
             "salesfroce",
-            "acme.toml:2: systems.crm.kind: `salesfroce` is not one of salesforce, reltio; did you mean `salesforce`?",
+            "acme.toml:2: systems.crm.kind: `salesfroce` is not one of salesforce, reltio, rest; did you mean `salesforce`?",
         ),
         (
             "https://crm",

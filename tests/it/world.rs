@@ -82,8 +82,14 @@ impl World {
         self.replace("fields = [", &format!("fields = [\n  {field},"));
     }
 
+    pub fn save(&self) {
+        if std::fs::read_to_string(self.path("profiles/acme.toml")).ok().as_ref() != Some(&self.profile) {
+            std::fs::write(self.path("profiles/acme.toml"), &self.profile).unwrap();
+        }
+    }
+
     pub fn command(&self, program: &str, words: &[&str]) -> Command {
-        std::fs::write(self.path("profiles/acme.toml"), &self.profile).unwrap();
+        self.save();
         let mut command = Command::new(program);
         command.args(words).current_dir(self.home.path()).kill_on_drop(true).stdin(Stdio::null());
         command.env_clear().env("USER", "steward").env("TZ", "Asia/Kolkata").env("RUST_LOG", "trace");
@@ -219,8 +225,12 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"));
 }
 
-pub async fn terminate(mut child: Child) {
+pub async fn signal(child: &Child, name: &str) {
     let id = child.id().unwrap().to_string();
-    assert!(Command::new("sh").args(["-c", "kill -TERM $0", &id]).status().await.unwrap().success());
+    assert!(Command::new("sh").args(["-c", "kill -$0 $1", name, &id]).status().await.unwrap().success());
+}
+
+pub async fn terminate(mut child: Child) {
+    signal(&child, "TERM").await;
     assert_eq!(child.wait().await.unwrap().code(), Some(0));
 }

@@ -180,10 +180,6 @@ impl System for Remote {
         self.world.lock().time(self.side).whole_second()
     }
 
-    fn calls_made(&self) -> u64 {
-        0
-    }
-
     async fn open(&self, _: &SideProfile, _: Spelling) -> Result<Arc<dyn Object>, Fault> {
         self.ask(|_| Arc::new(self.clone()) as Arc<dyn Object>).await
     }
@@ -191,8 +187,6 @@ impl System for Remote {
     async fn probe(&self, _: &str) -> Result<(), Fault> {
         self.ask(|_| ()).await
     }
-
-    async fn close(&self) {}
 }
 
 #[async_trait]

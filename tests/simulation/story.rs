@@ -202,7 +202,7 @@ impl Story {
             let store = Store::new(Arc::new(Mounted { disk: self.disk.clone(), life: life.clone() }));
             let tenants =
                 Tenants::around(Engine::new(self.profile.clone(), store, remotes.collect(), self.world.lock().clock));
-            Process { life, _tasks: tenants.start(&Default::default()), tenants }
+            Process { life, _tasks: tenants.engines().map(|engine| engine.run(Default::default())).collect(), tenants }
         })
     }
 

@@ -12,7 +12,7 @@ use super::render::counted;
 use super::run::{Service, interruption};
 use super::say;
 use crate::ops::*;
-use crate::profile;
+
 use crate::store::{Folder, Role, User};
 use stage::Stage;
 
@@ -34,8 +34,7 @@ pub async fn demo(keep_running: bool, json: bool) -> anyhow::Result<bool> {
         profiles.join("demo.toml"),
         stage.systems.systems_toml(stage::SETTINGS) + "\n" + include_str!("syncs.toml"),
     )?;
-    let folder = Folder::open(&home.path().join("state"))?;
-    let service = Service::start(profile::load_all(&profiles)?, folder, ([127, 0, 0, 1], 0).into()).await?;
+    let service = Service::start(&profiles, &home.path().join("state"), ([127, 0, 0, 1], 0).into()).await?;
 
     let mut demo = Demo { stage, service, json };
     let play = async {
@@ -59,7 +58,7 @@ impl Demo {
     }
 
     async fn ask<O: Operation>(&self, operation: O) -> Result<O::Output, OpError> {
-        operation.run(&self.service.tenants, &|_| {}).await
+        operation.run(&self.service.fleet.tenants(), &|_| {}).await
     }
 
     /// Until nothing is pending or retrying, and the lagging index has had time to show anything more.

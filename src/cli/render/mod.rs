@@ -1,6 +1,7 @@
 //! Each operation's result, for a person.
 
 mod failures;
+mod upkeep;
 
 use comfy_table::{ContentArrangement, Table, presets};
 use jiff::Timestamp;
@@ -8,6 +9,7 @@ use jiff::Timestamp;
 use crate::ops::*;
 use crate::record::Side;
 use failures::failure_table;
+pub use upkeep::transferred;
 
 const LONGEST_CELL: usize = 160;
 
@@ -77,6 +79,12 @@ impl Report for Status {
         });
         let mut text = table(["tenant", "system", "state", "calls", "reason"], systems) + "\n";
         text += &table(["tenant", "sync", "state", "written", "pending", "retrying", "failed", "lag", "reason"], syncs);
+        for it in &report.profile_errors {
+            text += &format!("\nNot loaded, so the last good profile stays in use: {}", printable(&it.error));
+        }
+        if !report.removed.is_empty() {
+            text += &format!("\nState is kept for tenants with no profile: {}.", printable(&report.removed.join(", ")));
+        }
         if report.tenants.iter().any(|tenant| !tenant.running) {
             text += "\n`tandem run` is not running on this state.";
         }

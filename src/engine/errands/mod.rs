@@ -1,6 +1,5 @@
 //! The handler steps that need a call, for one direction of one sync. Tickets at the same step go together.
 
-mod notify;
 mod source;
 
 use std::collections::BTreeMap;
@@ -10,8 +9,8 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Context;
 use super::rota::Rota;
+use super::{Context, notify};
 use crate::plan::Handlers;
 use crate::profile::{Event, HandlerStep, Told, Wording};
 use crate::record::{Id, Side};

@@ -89,6 +89,7 @@ with_request! {
         sync_token: Option<Location>,
         format: Option<String>,
         inclusive: bool,
+        #[schemars(with = "Option<serde_json::Value>")]
         overlap: Option<Value>,
         start: Option<Scalar>,
     }

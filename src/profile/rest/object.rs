@@ -15,6 +15,7 @@ use super::writing::RawWriting;
 use super::{Defaults, Flag, Listing, Location, Order, Pointer, Request, Slot, Writing};
 use crate::profile::ProfileError;
 use crate::profile::diagnose::Place;
+use crate::profile::schema::Switched;
 use crate::profile::units::{Interval, OneOrMore, Scalar, choice};
 use crate::record::{Kind, Operation};
 
@@ -88,7 +89,7 @@ choice!(RawType: FieldType {
     "list" => FieldType::List,
 });
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub(in crate::profile) struct RawObject {
     path: Option<String>,
@@ -106,10 +107,14 @@ pub(in crate::profile) struct RawObject {
     list: Option<RawListing>,
     changes: Option<RawListing>,
     deletions: Option<RawListing>,
-    /// Each of these is a table, or false.
+
+    #[schemars(with = "Option<Switched<RawLookup>>")]
     read: Option<Value>,
+    #[schemars(with = "Option<Switched<RawWriting>>")]
     create: Option<Value>,
+    #[schemars(with = "Option<Switched<RawWriting>>")]
     update: Option<Value>,
+    #[schemars(with = "Option<Switched<RawWriting>>")]
     delete: Option<Value>,
     find: Option<RawLookup>,
     merge: Option<RawWriting>,
@@ -122,7 +127,7 @@ with_request! {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 struct RawAnswers {
     timeout: Option<Interval>,

@@ -46,13 +46,14 @@ pub(in crate::profile) struct RawRequest {
 /// Declares a table that has a call's keys beside its own. serde's `flatten` would let unknown keys pass.
 macro_rules! with_request {
     (struct $name:ident { $($(#[$meta:meta])* $field:ident: $type:ty,)* }) => {
-        #[derive(Default, serde::Deserialize)]
+        #[derive(Default, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields, expecting = "a table")]
         pub(in crate::profile) struct $name {
             method: Option<super::request::RawMethod>,
             path: Option<String>,
             query: std::collections::BTreeMap<String, crate::profile::units::OneOrMore<crate::profile::units::Scalar>>,
             headers: std::collections::BTreeMap<String, crate::profile::units::Scalar>,
+            #[schemars(with = "Option<serde_json::Value>")]
             body: Option<figment::value::Value>,
             accept: Option<crate::profile::units::OneOrMore<crate::profile::units::Statuses>>,
             $($(#[$meta])* $field: $type,)*

@@ -48,7 +48,7 @@ pub enum CreateBy {
     Upsert,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table")]
 pub struct ErrorPlaces {
     pub code: Option<Pointer>,
@@ -61,7 +61,9 @@ choice!(RawSend: bool { "changes" => false, "whole" => true });
 
 with_request! {
     struct RawWriting {
+        #[schemars(with = "Option<serde_json::Value>")]
         item: Option<Value>,
+        #[schemars(with = "std::collections::BTreeMap<String, serde_json::Value>")]
         with: std::collections::BTreeMap<String, Value>,
         send: Option<RawSend>,
         omit: Vec<Pointer>,

@@ -6,6 +6,7 @@ use crate::http::Reply;
 use crate::retry::{Cause, Fault, Rule, code};
 
 const UNKNOWN_TYPE: &str = "119";
+const TOO_HEAVY: &str = "2006";
 const UNKNOWN_URI: &str = "242";
 
 /// 101 is "not found", which an entity that was just created or merged can be for a moment.
@@ -33,6 +34,7 @@ fn explained(problem: &Json, fault: Fault) -> Fault {
         cause: match code.as_str() {
             UNKNOWN_URI => Cause::Gone,
             UNKNOWN_TYPE => Cause::Schema,
+            TOO_HEAVY => Cause::Overloaded,
             _ => fault.cause,
         },
         code,

@@ -20,9 +20,9 @@ use url::Url;
 
 use super::page_size::PageSize;
 use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written};
-use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire, login_fault};
+use crate::http::{Call, Client, Dialect, Reply, Route, Secrets, Session, Wire, login_fault};
 use crate::profile::{Auth, ProfileError, Reference, SideProfile, SystemProfile, checked_url};
-use crate::record::{Column, Id, Millis, Operation, Record, Write};
+use crate::record::{Column, Id, Millis, Offer, Operation, Record, Write};
 use crate::retry::{CallPolicy, Cause, Fault};
 use schema::Schema;
 
@@ -62,7 +62,12 @@ fn entity_call(method: Method, id: &str) -> Call {
 }
 
 impl Reltio {
-    pub fn new(profile: &SystemProfile, vault: Vault, connections: Arc<Connections>) -> Result<Self, ProfileError> {
+    async fn configuration(&self) -> Result<schema::Configuration, Fault> {
+        let call = Call::new(Method::GET, "/configuration").query("select", "entityTypes");
+        self.client.read(call, |body| Ok(serde_json::from_slice(body)?)).await
+    }
+
+    pub fn new(profile: &SystemProfile, vault: Vault, route: Route) -> Result<Self, ProfileError> {
         let access = &profile.access;
         let Auth::ClientCredentials { client_id, client_secret, .. } = &access.auth else {
             return Err(access.url.error("Reltio takes `client_credentials` only"));
@@ -80,7 +85,7 @@ impl Reltio {
             vault,
         };
         let policy = super::call_policy(profile);
-        Ok(Self { client: Client::new(profile, policy, Arc::new(tenant), Secrets::default(), connections) })
+        Ok(Self { client: Client::new(profile, policy, Arc::new(tenant), route) })
     }
 }
 
@@ -121,13 +126,12 @@ impl System for Reltio {
         self.client.server_time()
     }
 
-    fn calls_made(&self) -> u64 {
-        self.client.calls_made()
+    fn client(&self) -> Option<&Client> {
+        Some(&self.client)
     }
 
     async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault> {
-        let call = Call::new(Method::GET, "/configuration").query("select", "entityTypes");
-        let configuration = match self.client.read(call, |body| Ok(serde_json::from_slice(body)?)).await {
+        let configuration = match self.configuration().await {
             Ok(configuration) => configuration,
             Err(fault) if fault.cause == Cause::Unavailable => return Err(fault),
             // Reading it can take a role that syncing does not.
@@ -144,8 +148,12 @@ impl System for Reltio {
             source,
             source_table,
             keys,
-            page_size: PageSize::new(200, "2006"),
+            page_size: PageSize::new(Traits::BY_CLOCK.page_size),
         }))
+    }
+
+    async fn offers(&self, object: &str) -> Result<Vec<Offer>, Fault> {
+        self.configuration().await?.offers(object).map_err(super::schema_mismatch)
     }
 
     async fn probe(&self, object: &str) -> Result<(), Fault> {
@@ -153,8 +161,6 @@ impl System for Reltio {
         let search = serde_json::json!({ "filter": filter, "select": "uri", "max": 1 });
         self.client.probe(Call::new(Method::POST, "/entities/_search").json(search.to_string())).await
     }
-
-    async fn close(&self) {}
 }
 
 #[async_trait]

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::profile::{NestedPath, SideProfile, nearest};
-use crate::record::{Column, Kind};
+use crate::record::{Column, Kind, Offer};
 
 const DEEPEST_INHERITANCE: usize = 8;
 
@@ -75,13 +75,35 @@ fn pick<'a>(among: &[&'a Definition], name: &str, lacks: &str) -> Result<Option<
     }
 }
 
+impl Configuration {
+    /// With those that it inherits.
+    fn attributes(&self, entity_type: &str) -> Result<Vec<&Definition>, String> {
+        let types: Vec<&Definition> = self.entity_types.iter().collect();
+        let own = pick(&types, entity_type, "the tenant has no entity type")?;
+        let parent = |child: &&Definition| types.iter().find(|each| Some(&each.uri) == child.extends.as_ref()).copied();
+        Ok(std::iter::successors(own, parent).take(DEEPEST_INHERITANCE).flat_map(|each| &each.attributes).collect())
+    }
+
+    /// A nested attribute with a `Type` is offered by its `Work` row.
+    pub fn offers(&self, entity_type: &str) -> Result<Vec<Offer>, String> {
+        let mut columns = Vec::new();
+        for outer in self.attributes(entity_type)?.into_iter().filter(|it| it.r#type != "Reference") {
+            columns.extend(outer.kind().map(|kind| Column::writable(outer.name(), kind)));
+            let is_typed = outer.attributes.iter().any(|it| it.name() == "Type");
+            for leaf in outer.attributes.iter().filter(|it| is_typed && it.name() != "Type") {
+                columns.extend(
+                    leaf.kind()
+                        .map(|kind| Column::writable(format!("{}[Type=Work].{}", outer.name(), leaf.name()), kind)),
+                );
+            }
+        }
+        Ok(columns.into_iter().map(Offer::from).collect())
+    }
+}
+
 impl Schema {
     pub fn new(configuration: &Configuration, side: &SideProfile) -> Result<Self, String> {
-        let types: Vec<&Definition> = configuration.entity_types.iter().collect();
-        let own = pick(&types, &side.object, "the tenant has no entity type")?;
-        let parent = |child: &&Definition| types.iter().find(|each| Some(&each.uri) == child.extends.as_ref()).copied();
-        let line = std::iter::successors(own, parent).take(DEEPEST_INHERITANCE);
-        let attributes: Vec<&Definition> = line.flat_map(|each| &each.attributes).collect();
+        let attributes = configuration.attributes(&side.object)?;
         let name = side.object.clone();
         let lacks = format!("{name} has no attribute");
 

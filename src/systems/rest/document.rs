@@ -181,6 +181,16 @@ fn shape_to(raw: &RawValue, depth: usize) -> String {
     }
 }
 
+/// The names of an object's members, and of theirs in place of any that is an object.
+pub fn leaves(raw: &RawValue) -> Vec<String> {
+    let members = |raw| serde_json::from_str::<Members>(RawValue::get(raw)).unwrap_or_default();
+    let of_member = |(name, raw): (Text, _)| match members(raw) {
+        inner if inner.is_empty() => vec![name.to_string()],
+        inner => inner.keys().map(|leaf| format!("{name}.{leaf}")).collect(),
+    };
+    members(raw).into_iter().flat_map(of_member).collect()
+}
+
 /// None unless it is an array.
 pub fn items(raw: &RawValue) -> Option<Vec<&RawValue>> {
     serde_json::from_str(raw.get()).ok()

@@ -24,9 +24,7 @@ pub struct Api {
 }
 
 impl Api {
-    /// A secret that is missing is found now, and not at the first call.
     pub fn new(access: &Access, options: &RestOptions, vault: Vault) -> Result<Self, ProfileError> {
-        options.headers.iter().try_for_each(|(_, it)| it.secret().map(drop))?;
         let (url, token_url) = (access.url.url()?, access.token_url.as_ref().map(Reference::url).transpose()?);
         if url.query().is_some() {
             return Err(access

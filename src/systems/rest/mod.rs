@@ -22,10 +22,10 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 use super::{Feed, Object, Page, Pulled, Spelling, System, Traits, Vault, Window, Written, schema_mismatch};
-use crate::http::{Call, Client, Connections, Secrets};
-use crate::profile::rest::{Listing, RestOptions};
+use crate::http::{Call, Client, Route};
+use crate::profile::rest::{Listing, Pointer, RestOptions, Slot};
 use crate::profile::{Carrier, ProfileError, SideProfile, SystemProfile};
-use crate::record::{Column, Id, Millis, Record, Write};
+use crate::record::{Column, Id, Kind, Millis, Offer, Record, Write};
 use crate::retry::{CallPolicy, Cause, Fault, code};
 use fields::Fields;
 use login::Api;
@@ -63,11 +63,11 @@ impl Rest {
         profile: &SystemProfile,
         options: &RestOptions,
         vault: Vault,
-        connections: Arc<Connections>,
+        route: Route,
     ) -> Result<Self, ProfileError> {
         let api = Arc::new(Api::new(&profile.access, options, vault)?);
         Ok(Self {
-            client: Client::new(profile, super::call_policy(profile), api.clone(), Secrets::default(), connections),
+            client: Client::new(profile, super::call_policy(profile), api.clone(), route),
             api,
             concurrency: profile.concurrency,
             writing: Arc::new(Semaphore::new(profile.concurrency)),
@@ -116,12 +116,8 @@ impl System for Rest {
         self.client.server_time()
     }
 
-    fn calls_made(&self) -> u64 {
-        self.client.calls_made()
-    }
-
-    fn clean(&self, fault: Fault) -> Fault {
-        self.client.clean(fault)
+    fn client(&self) -> Option<&Client> {
+        Some(&self.client)
     }
 
     async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault> {
@@ -145,6 +141,25 @@ impl System for Rest {
         Ok(Arc::new(resource))
     }
 
+    /// The members of its first records.
+    async fn offers(&self, object: &str) -> Result<Vec<Offer>, Fault> {
+        let described = self
+            .api
+            .options
+            .objects
+            .get(object)
+            .ok_or_else(|| schema_mismatch(format!("the system has no object {object}")))?;
+        let Some(list) = &described.list else { return Ok(Vec::new()) };
+        let names =
+            |item: &sheet::Item| Ok(document::at(item.raw, &list.record).map(document::leaves).unwrap_or_default());
+        let names = Walker::new(self, "list", list, &described.time_zone, &[]).first_page(&names).await?.concat();
+        let is_own = |name: &String| {
+            [Some(&described.id), described.stamp.as_ref()].contains(&Pointer::parse(name).ok().as_ref())
+        };
+        let names = names.into_iter().filter(|name| !is_own(name)).collect::<std::collections::BTreeSet<_>>();
+        Ok(names.into_iter().map(|name| Column::writable(name, Kind::Untyped).into()).collect())
+    }
+
     /// With nothing that is known to answer a GET, any reply but a server's error shows that it is up.
     async fn probe(&self, object: &str) -> Result<(), Fault> {
         let options = &self.api.options;
@@ -158,8 +173,6 @@ impl System for Rest {
         };
         self.client.ping(call).await.map(drop)
     }
-
-    async fn close(&self) {}
 }
 
 #[async_trait]
@@ -178,11 +191,13 @@ impl Object for Resource {
             removes_in_bulk: object.delete.as_ref().is_some_and(|delete| delete.item.is_some()),
             writes_in_bulk: object.create.iter().chain(&object.update).any(|it| it.item.is_some()),
             changes_show_deletes: false,
+            reads_in_bulk: object.read.as_ref().is_none_or(|read| read.request.uses(Slot::Ids)),
+            page_size: object.feed().map_or(1000, |feed| feed.page_size),
         }
     }
 
     async fn page(&self, feed: Feed, _: Window, position: Option<&str>) -> Result<Page, Fault> {
-        self.list_page(feed, position).await.map_err(|fault| self.rest.clean(fault))
+        self.list_page(feed, position).await.map_err(|fault| self.rest.client.clean(fault))
     }
 
     async fn read(&self, ids: &[Id]) -> Result<Vec<Record>, Fault> {

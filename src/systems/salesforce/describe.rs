@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use crate::profile::{SideProfile, nearest};
-use crate::record::{Column, Kind};
+use crate::record::{Column, Kind, Offer};
 
 pub const STAMP: &str = "SystemModstamp";
 /// These say what has become of a record. They are selected where the object has them.
@@ -25,6 +25,8 @@ struct DescribedField {
     name: String,
     r#type: String,
     precision: u32,
+    nillable: Option<bool>,
+    defaulted_on_create: bool,
     createable: bool,
     updateable: bool,
     external_id: bool,
@@ -70,6 +72,17 @@ impl Schema {
 }
 
 impl Described {
+    pub fn offers(&self) -> Vec<Offer> {
+        let offer = |field: &DescribedField| {
+            let is_required = field.createable
+                && field.nillable == Some(false)
+                && !field.defaulted_on_create
+                && field.r#type != "boolean";
+            Some(Offer { column: field.column().ok()?, is_required, can_link: self.link_field(&field.name).is_ok() })
+        };
+        self.fields.iter().filter_map(offer).collect()
+    }
+
     fn field(&self, name: &str) -> Result<&DescribedField, String> {
         self.fields.iter().find(|field| field.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
             let hint = nearest(name, self.fields.iter().map(|field| &field.name));

@@ -15,14 +15,16 @@ use reqwest::Method;
 
 use super::page_size::PageSize;
 use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written};
-use crate::http::{Call, Client, Connections, Dialect, Reply, Secrets, Session, Wire};
+use crate::http::{Call, Client, Dialect, Reply, Route, Secrets, Session, Wire};
 use crate::profile::{ProfileError, SalesforceOptions, SideProfile, SystemProfile};
-use crate::record::{Column, Id, Millis, Operation, Record, Write, case_safe_id};
+use crate::record::{Column, Id, Millis, Offer, Operation, Record, Write, case_safe_id};
 use crate::retry::{CallPolicy, Cause, Fault, code};
-use describe::Schema;
+use describe::{Described, Schema};
 use login::Login;
 
 pub(super) use faults::rules;
+
+const LARGEST_PAGE: usize = 2000;
 
 pub struct Salesforce {
     org: Arc<Org>,
@@ -47,20 +49,28 @@ struct SObject {
 }
 
 impl Salesforce {
+    async fn describe(&self, object: &str) -> Result<Described, Fault> {
+        let call = data_call(&self.options, Method::GET, "sobjects").segment(object).segment("describe");
+        let described = self.client.read(call, |body| Ok(serde_json::from_slice(body)?)).await;
+        let version = &self.options.api_version;
+        described.map_err(|fault| match fault.status {
+            Some(404) => {
+                super::schema_mismatch(format!("this user sees no object {object}, or the org has no API {version}"))
+            }
+            _ => fault,
+        })
+    }
+
     pub fn new(
         profile: &SystemProfile,
         options: &SalesforceOptions,
         vault: Vault,
-        connections: Arc<Connections>,
+        route: Route,
     ) -> Result<Self, ProfileError> {
         let login = Login::new(&profile.access, vault)?;
         let org = Arc::new(Org { login, quota_reserve: options.quota_reserve, usage: Mutex::default() });
         let policy = super::call_policy(profile);
-        Ok(Self {
-            client: Client::new(profile, policy, org.clone(), Secrets::default(), connections),
-            org,
-            options: options.clone(),
-        })
+        Ok(Self { client: Client::new(profile, policy, org.clone(), route), org, options: options.clone() })
     }
 }
 
@@ -115,8 +125,8 @@ impl System for Salesforce {
         self.client.server_time()
     }
 
-    fn calls_made(&self) -> u64 {
-        self.client.calls_made()
+    fn client(&self) -> Option<&Client> {
+        Some(&self.client)
     }
 
     fn allowance(&self) -> Option<(u64, u64)> {
@@ -124,32 +134,24 @@ impl System for Salesforce {
     }
 
     async fn open(&self, side: &SideProfile, keys: Spelling) -> Result<Arc<dyn Object>, Fault> {
-        let call = data_call(&self.options, Method::GET, &format!("sobjects/{}/describe", side.object));
-        let described = self.client.read(call, |body| Ok(serde_json::from_slice(body)?)).await;
-        let described = described.map_err(|fault| match fault.status {
-            Some(404) => {
-                let (object, version) = (&side.object, &self.options.api_version);
-                super::schema_mismatch(format!("this user sees no object {object}, or the org has no API {version}"))
-            }
-            _ => fault,
-        })?;
+        let described = self.describe(&side.object).await?;
         Ok(Arc::new(SObject {
             client: self.client.clone(),
             options: self.options.clone(),
             schema: Schema::new(&described, side).map_err(super::schema_mismatch)?,
             merge_service: side.merge_service.clone(),
             keys,
-            page_size: PageSize::new(2000, "QUERY_TIMEOUT"),
+            page_size: PageSize::new(LARGEST_PAGE),
         }))
+    }
+
+    async fn offers(&self, object: &str) -> Result<Vec<Offer>, Fault> {
+        Ok(self.describe(object).await?.offers())
     }
 
     async fn probe(&self, object: &str) -> Result<(), Fault> {
         let call = data_call(&self.options, Method::GET, "query");
         self.client.probe(call.query("q", format!("SELECT Id FROM {object} LIMIT 1"))).await
-    }
-
-    async fn close(&self) {
-        self.client.finish_login().await;
     }
 }
 
@@ -165,6 +167,7 @@ impl Object for SObject {
             finds_in_bulk: true,
             removes_in_bulk: true,
             changes_show_deletes: true,
+            page_size: LARGEST_PAGE,
             ..Traits::BY_CLOCK
         }
     }

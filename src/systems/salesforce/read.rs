@@ -20,6 +20,7 @@ const IDS_PER_RETRIEVE: usize = 2000;
 const VALUES_PER_QUERY: usize = 200;
 const LONGEST_FIELD_LIST: usize = 5000;
 const MOST_LOCATOR_PAGES: usize = 100;
+const MOST_RESTARTS: u32 = 3;
 /// How far back the log of deletes goes.
 const DELETE_LOG: Duration = Duration::from_secs(14 * 86_400);
 
@@ -73,7 +74,7 @@ impl SObject {
         let mut last = rows.records.last().map(|record| (record.stamp, record.id.clone()));
         let more = !rows.done || rows.records.len() >= limit;
         if more && last.is_none() {
-            rows.records = self.follow(rows.next_records_url).await?;
+            rows.records = self.whole(fields, &clauses, Some(rows.next_records_url)).await?;
             last = rows.records.iter().map(|record| (record.stamp, record.id.clone())).min();
         }
         let next = last.filter(|_| more).map(|(stamp, id)| format!("{} {id}", literal(stamp)));
@@ -146,14 +147,30 @@ impl SObject {
         let mut records = Vec::new();
         for values in values.chunks(VALUES_PER_QUERY) {
             let list: Vec<String> = values.iter().map(|value| quoted(value)).collect();
-            let call = self.select(&self.schema.essentials, &format!("{field} IN ({})", list.join(",")));
-            let rows = self.rows(call).await?;
-            records.extend(rows.records);
-            if !rows.done {
-                records.extend(self.follow(rows.next_records_url).await?);
-            }
+            records
+                .extend(self.whole(&self.schema.essentials, &format!("{field} IN ({})", list.join(",")), None).await?);
         }
         Ok(records)
+    }
+
+    /// All of a query's rows. `begun` is the locator of an empty first page. One that has expired starts it again.
+    async fn whole(
+        &self,
+        fields: &[String],
+        clauses: &str,
+        mut begun: Option<Option<String>>,
+    ) -> Result<Vec<Record>, Fault> {
+        let mut restarts = 0;
+        loop {
+            let first = match begun.take() {
+                Some(next_records_url) => Rows { done: false, next_records_url, records: Vec::new() },
+                None => self.rows(self.select(fields, clauses)).await?,
+            };
+            match if first.done { Ok(Vec::new()) } else { self.follow(first.next_records_url).await } {
+                Err(fault) if fault.code == "INVALID_QUERY_LOCATOR" && restarts < MOST_RESTARTS => restarts += 1,
+                rest => return Ok(first.records.into_iter().chain(rest?).collect()),
+            }
+        }
     }
 
     fn select(&self, fields: &[String], clauses: &str) -> Call {

@@ -1,12 +1,11 @@
-//! The `notify` step. Its body has `text` alone, since some chat webhooks refuse any other key.
+//! Posts to a chat webhook. The body has `text` alone, since some chat webhooks refuse any other key.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 
-use crate::http::Wire;
+use crate::http::{Route, Wire};
 use crate::profile::Reference;
 use crate::retry::{Fault, Ticket, code};
 
@@ -18,7 +17,7 @@ const LONGEST_MESSAGE: usize = 200;
 
 pub async fn send(url: &Reference, text: &str) -> Result<(), Fault> {
     let url = url.url().map_err(|error| Fault::local(code::NOT_CONNECTED, error.to_string()))?;
-    let (wire, body) = (Wire::new(Arc::default(), TIMEOUT), serde_json::json!({ "text": escaped(text) }).to_string());
+    let (wire, body) = (Wire::new(Route::default(), TIMEOUT), serde_json::json!({ "text": escaped(text) }).to_string());
     let mut waits = WAITS.into_iter();
     loop {
         let request = wire.request(Method::POST, url.clone())?.header(CONTENT_TYPE, "application/json");

@@ -1,0 +1,199 @@
+//! The tenants that an operation may work on.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::OpError;
+use crate::engine::Engine;
+use crate::http::Connections;
+use crate::profile::{Profile, ProfileError, nearest};
+use crate::record::{Clock, Print};
+use crate::store::{Home, Store};
+use crate::systems::{self, Vault};
+
+pub struct Tenants {
+    pub(super) all: Vec<Arc<Tenant>>,
+    /// Profiles that cannot be loaded, by tenant, each with its error.
+    pub(super) broken: Vec<(String, String)>,
+    /// None for a caller who may know of some tenants only.
+    pub(super) home: Option<Arc<dyn Home>>,
+}
+
+pub struct Tenant {
+    pub profile: Arc<Profile>,
+    pub store: Store,
+    pub clock: Clock,
+    /// Of its profile, when that was loaded.
+    pub(super) print: Print,
+    pub(super) secret_files: Vec<PathBuf>,
+    /// Why a later edit of its profile is not in use.
+    pub(super) profile_error: Mutex<Option<String>>,
+    connections: Arc<Connections>,
+    /// Made when a system is first needed, so that other commands work without the secrets.
+    engine: Mutex<Option<Arc<Engine>>>,
+    pub(super) is_running: bool,
+}
+
+impl Tenants {
+    /// For one command, while no `run` has the state.
+    pub fn stopped(profiles: Vec<Profile>, home: Arc<dyn Home>) -> Self {
+        let connections = Arc::<Connections>::default();
+        let tenant =
+            |profile: Profile| Tenant::stopped(home.store(&profile.tenant), Arc::new(profile), connections.clone());
+        Self { all: profiles.into_iter().map(tenant).map(Arc::new).collect(), broken: Vec::new(), home: Some(home) }
+    }
+
+    /// For an engine that has been given its systems.
+    pub fn around(engine: Arc<Engine>) -> Self {
+        let tenant = Tenant::stopped(engine.store.clone(), engine.profile.clone(), Arc::default());
+        let tenant = Tenant { clock: engine.clock, engine: Mutex::new(Some(engine)), is_running: true, ..tenant };
+        Self { all: vec![Arc::new(tenant)], broken: Vec::new(), home: None }
+    }
+
+    /// Those with these names, or all. An operation that is given them can learn nothing of the others.
+    pub fn only(&self, names: Option<&[String]>) -> Self {
+        let is_named = |name: &str| names.is_none_or(|names| names.iter().any(|it| it.eq_ignore_ascii_case(name)));
+        Self {
+            all: self.all.iter().filter(|tenant| is_named(tenant.name())).cloned().collect(),
+            broken: self.broken.iter().filter(|(name, _)| is_named(name)).cloned().collect(),
+            home: self.home.clone().filter(|_| names.is_none()),
+        }
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.all.iter().map(|tenant| tenant.name())
+    }
+
+    /// Spares the first filter its wait. A state that cannot be read is reported by that filter.
+    pub async fn prepare_listings(&self) {
+        for tenant in &self.all {
+            let _ = tenant.store.listings(|_| ()).await;
+        }
+    }
+
+    pub fn engines(&self) -> impl Iterator<Item = Arc<Engine>> {
+        self.all.iter().filter_map(|tenant| tenant.running_engine())
+    }
+
+    /// Lets logins and commits that are under way finish.
+    pub async fn close(&self) {
+        let engines: Vec<_> = self.all.iter().filter_map(|tenant| tenant.engine.lock().clone()).collect();
+        futures_util::future::join_all(engines.iter().map(|engine| engine.close())).await;
+    }
+
+    /// The one with this name, or all.
+    pub(super) fn named(&self, name: Option<&str>) -> Result<Vec<&Tenant>, OpError> {
+        let Some(name) = name else { return Ok(self.all.iter().map(Arc::as_ref).collect()) };
+        let broken = self.broken.iter().find(|(tenant, _)| tenant.eq_ignore_ascii_case(name));
+        match (self.all.iter().find(|tenant| tenant.name().eq_ignore_ascii_case(name)), broken) {
+            (Some(tenant), _) => Ok(vec![tenant]),
+            (_, Some((_, error))) => Err(OpError::Usage(error.clone())),
+            _ => Err(OpError::Usage(format!("no tenant is named `{name}`{}", nearest(name, self.names())))),
+        }
+    }
+
+    /// Each with its index. With no `sync`, all of them.
+    pub(super) fn syncs(&self, tenant: Option<&str>, sync: Option<&str>) -> Result<Vec<(&Tenant, usize)>, OpError> {
+        self.parts(tenant, sync, "sync", |profile| profile.syncs.iter().map(|it| it.name.as_str()).collect())
+    }
+
+    pub(super) fn systems(&self, tenant: Option<&str>, system: Option<&str>) -> Result<Vec<(&Tenant, usize)>, OpError> {
+        self.parts(tenant, system, "system", |profile| profile.systems.iter().map(|it| it.name.as_str()).collect())
+    }
+
+    fn parts(
+        &self,
+        tenant: Option<&str>,
+        name: Option<&str>,
+        noun: &str,
+        names: fn(&Profile) -> Vec<&str>,
+    ) -> Result<Vec<(&Tenant, usize)>, OpError> {
+        let tenants = self.named(tenant)?;
+        let all = || {
+            tenants
+                .iter()
+                .flat_map(|&tenant| names(&tenant.profile).into_iter().enumerate().map(move |it| (tenant, it)))
+        };
+        let found: Vec<_> =
+            all().filter(|(_, (_, own))| name.is_none_or(|name| name.eq_ignore_ascii_case(own))).collect();
+        if let Some(name) = name.filter(|_| found.is_empty()) {
+            return Err(OpError::Usage(format!(
+                "no {noun} is named `{name}`{}",
+                nearest(name, all().map(|(_, (_, it))| it))
+            )));
+        }
+        Ok(found.into_iter().map(|(tenant, (index, _))| (tenant, index)).collect())
+    }
+
+    pub(super) fn one_sync(&self, tenant: Option<&str>, sync: &str) -> Result<(&Tenant, usize), OpError> {
+        match self.syncs(tenant, Some(sync))?[..] {
+            [only] => Ok(only),
+            _ => Err(OpError::Usage(format!("several tenants have a sync named `{sync}`; say which with --tenant"))),
+        }
+    }
+}
+
+impl Tenant {
+    pub fn stopped(store: Store, profile: Arc<Profile>, connections: Arc<Connections>) -> Self {
+        let (print, secret_files, profile_error, engine) = Default::default();
+        Self {
+            profile,
+            store,
+            clock: Clock::Wall,
+            print,
+            secret_files,
+            profile_error,
+            connections,
+            engine,
+            is_running: false,
+        }
+    }
+
+    pub(super) fn running(
+        store: Store,
+        profile: Profile,
+        connections: Arc<Connections>,
+    ) -> Result<Arc<Self>, ProfileError> {
+        let (print, secret_files) = (profile.print(), profile.secret_files());
+        let tenant =
+            Self { print, secret_files, is_running: true, ..Self::stopped(store, Arc::new(profile), connections) };
+        tenant.engine()?;
+        tenant.profile.check_webhooks()?;
+        Ok(Arc::new(tenant))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.profile.tenant
+    }
+
+    pub fn engine(&self) -> Result<Arc<Engine>, ProfileError> {
+        let mut slot = self.engine.lock();
+        if let Some(engine) = &*slot {
+            return Ok(engine.clone());
+        }
+        let systems = self.profile.systems.iter().map(|system| {
+            let vault = Vault::new(self.store.clone(), &system.name, self.is_running);
+            systems::connect(system, vault, self.connections.clone())
+        });
+        let engine =
+            Engine::new(self.profile.clone(), self.store.clone(), systems.collect::<Result<_, _>>()?, self.clock);
+        Ok(slot.insert(engine).clone())
+    }
+
+    pub(super) fn running_engine(&self) -> Option<Arc<Engine>> {
+        self.engine.lock().clone().filter(|_| self.is_running)
+    }
+
+    /// Does `work` while nothing else is using the state.
+    pub(super) async fn exclusively<T>(&self, work: impl Future<Output = T>) -> T {
+        let engine = self.running_engine();
+        let _halted = match &engine {
+            Some(engine) => Some(engine.halt().await),
+            None => None,
+        };
+        let _desk = self.store.desk().await;
+        work.await
+    }
+}
