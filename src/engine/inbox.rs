@@ -52,7 +52,7 @@ impl Engine {
             if let Some(client) = self.remotes[system].api.client() {
                 receipt.refusal = receipt.refusal.map(|fault| client.clean(fault));
             }
-            if known.is_none_or(|known| known.receipt != receipt) {
+            if receipt.pulled_as.is_none() || known.is_none_or(|known| known.receipt != receipt) {
                 self.store.receipts(&scope).put(&mut batch, receipt.token.clone(), &Received { receipt, at });
             }
         }

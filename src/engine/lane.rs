@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::Context;
 use super::attempt::{Attempt, Returned};
 use super::backlog::{Backlog, Job, Reason, priority_of};
-use crate::profile::Profile;
+use crate::profile::{Profile, Repeat};
 use crate::record::{Id, Millis, Side};
 use crate::store::{Batch, Doorbell, Priority, StoreError};
 
@@ -48,10 +48,17 @@ impl Lane {
     pub fn new(context: Arc<Context>, side: Side, stop: CancellationToken) -> Self {
         let target = &context.remote(side.other()).profile;
         // A few more than the calls allowed, so that commits leave no call slot idle.
-        let turns = target.concurrency + target.concurrency.div_ceil(2);
+        let (mut turns, mut batch_size) = (target.concurrency + target.concurrency.div_ceil(2), target.batch_size);
+        // A crash puts a whole batch in doubt. Where each is a call and a doubt needs a person, only those in flight may be.
+        let (sync, traits) = (&context.mapping.sync, context.objects[side.other()].traits());
+        if sync.create.leaves(side) && sync.sides[side.other()].reach.repeat == Repeat::Never && !traits.writes_in_bulk
+        {
+            turns = target.concurrency.min(2);
+            batch_size = batch_size.min(target.concurrency / turns);
+        }
         Self {
             doorbell: context.state.store.doorbell(&context.state.name, side),
-            batch_size: target.batch_size,
+            batch_size,
             turns: Arc::new(Semaphore::new(turns)),
             most_attempts: turns * ATTEMPTS_PER_TURN,
             attempts: JoinSet::new(),

@@ -14,6 +14,7 @@ use super::intake::intake;
 use super::named::check_named;
 use super::scan::{Scan, Sink};
 use super::{Context, Pass, Trouble};
+use crate::plan::Work;
 use crate::record::{Id, Millis, Print, Record, Side};
 use crate::retry::code;
 use crate::store::{Batch, Checkpoint, HISTORY, History, Priority, StoreError};
@@ -75,6 +76,18 @@ struct Memory {
 
 #[async_trait]
 impl Sink for Reader<'_> {
+    async fn unread(&mut self, ids: Vec<Id>) -> Result<(), StoreError> {
+        let (state, mut batch) = (&self.context.state, Batch::default());
+        state.enqueue(
+            &mut batch,
+            self.side,
+            Priority::Live,
+            ids.into_iter().map(Work::Check).collect(),
+            self.context.now(),
+        );
+        state.store.commit(batch).await
+    }
+
     async fn accept(&mut self, mut records: Vec<Record>, reached: &Checkpoint) -> Result<(), Trouble> {
         self.count += records.len();
         if let Some(roll) = &mut self.roll {

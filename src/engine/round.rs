@@ -12,10 +12,10 @@ use super::flights::Flights;
 use super::gather::{Case, Found, gather};
 use super::settle::Verdict;
 use super::{Context, Trouble};
-use crate::plan::{Conflict, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
+use crate::plan::{Conflict, Field, Link, Plan, Sent, Situation, Step, Unconfirmed, Work, decide};
 use crate::profile::Repeat;
 use crate::record::{Id, Operation, Print, Record, Side, Sides, Write};
-use crate::retry::{Cause, Fault, Landed, Then, code};
+use crate::retry::{Cause, Ending, Fault, Landed, Then, code};
 use crate::store::{Batch, Flight, Intent, Priority, StoreError};
 use crate::systems::Written;
 
@@ -180,7 +180,11 @@ impl<'a> Sender<'a> {
             }
         }
         // A read has shown that the write in doubt landed, or is no longer wanted.
-        if old_flight.is_some() && !has_taken_off && matches!(verdict, Verdict::Done) {
+        if old_flight.is_some()
+            && !has_taken_off
+            && matches!(verdict, Verdict::Done)
+            && (!situation.pairs.is_empty() || situation.doubts.is_empty())
+        {
             flights.set(&mut self.round.batch, id, old_flight, None);
             for pair in situation.pairs.iter().filter(|_| situation.source.is_live()).take(1) {
                 flights.report(&mut self.round.batch, id, &pair.link.ids[self.side.other()], None);
@@ -318,6 +322,16 @@ impl<'a> Sender<'a> {
         }
         if write.operation != Operation::Update || !write.values.is_empty() {
             self.context.signals().written.fetch_add(1, Ordering::Relaxed);
+        }
+        let is_dropped =
+            |field: &&Field| field.spec.ends[target].column().is_some_and(|it| written.dropped.contains(&it));
+        for field in self.context.mapping.fields.iter().filter(|_| !written.dropped.is_empty()).filter(is_dropped) {
+            // With no common value, its blank replaces nothing.
+            after.set_base(field.slot, Sides::default());
+            let message =
+                format!("the target accepted a value for {}, but does not show it", field.columns[target].name);
+            self.round.outcomes[case] =
+                Outcome::Ended(Verdict::failed(Fault::local(code::FIELD_NOT_KEPT, message), Ending::Permanent));
         }
         self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
         if flight.is_some() {

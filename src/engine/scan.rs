@@ -6,9 +6,9 @@ use async_trait::async_trait;
 
 use super::signals::ReaderSignals;
 use super::{Context, Trouble};
-use crate::record::{Millis, Record, Side};
+use crate::record::{Id, Millis, Record, Side};
 use crate::retry::{Cause, Fault, Then, code};
-use crate::store::Checkpoint;
+use crate::store::{Checkpoint, StoreError};
 use crate::systems::{Cursor, Feed, Window};
 
 /// Restarts in a row before the window is left for the next poll.
@@ -21,6 +21,9 @@ const STAMPS_SAMPLED: usize = 2000;
 pub trait Sink: Send {
     /// `reached` may be stored with these records, but not before them.
     async fn accept(&mut self, records: Vec<Record>, reached: &Checkpoint) -> Result<(), Trouble>;
+
+    /// For records that a page only names. It comes before the page is accepted.
+    async fn unread(&mut self, ids: Vec<Id>) -> Result<(), StoreError>;
 }
 
 pub struct Scan<'a> {
@@ -114,6 +117,7 @@ impl Scan<'_> {
                 tracing::warn!(side = self.side.name(), code = fault.code, "a listed item has no id, and is left out");
                 self.context.engine.log_fault(format!("listing for {}", self.context.state.name), fault).await;
             }
+            self.sink.unread(page.unread).await?;
             let before = self.checkpoint.position.clone();
             if resumes {
                 self.checkpoint.position = page.next.clone().or(page.resume);

@@ -73,6 +73,12 @@ pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Obser
 
 #[async_trait]
 impl Sink for Sifter<'_> {
+    async fn unread(&mut self, ids: Vec<Id>) -> Result<(), StoreError> {
+        let mut batch = Batch::default();
+        ids.into_iter().for_each(|id| suspect(self.scratch, self.side, Work::Retry(id), &mut batch));
+        self.scratch.store.commit_lazily(batch).await
+    }
+
     async fn accept(&mut self, mut records: Vec<Record>, _: &Checkpoint) -> Result<(), Trouble> {
         let (context, side) = (self.context, self.side);
         self.observer.read(records.len());

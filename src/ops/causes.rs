@@ -84,6 +84,9 @@ pub(super) fn advice(code: &str) -> &'static str {
         code::COUNTERPART_DELETED => "Its counterpart was deleted. Replay to create a new one, or complete.",
         code::POINTER_NOT_FOUND => "The reply is not as the profile describes it. Correct the profile, and replay.",
         code::FIELD_ABSENT => "If the field was cleared, set absent = \"blank\" on its object, and replay.",
+        code::FIELD_NOT_KEPT => {
+            "Correct the field's name and replay. If it cannot be read back, give it a `direction`."
+        }
         code::NOT_SUPPORTED => "Describe that call in the profile and replay, or make the change by hand and complete.",
         code::AWAITING_ANSWER => "The target has accepted it. It ends by itself when the answer comes.",
         code::ANSWER_TIMEOUT => {

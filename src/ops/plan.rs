@@ -38,6 +38,7 @@ pub struct Action {
     pub action: String,
     /// The system that would be written to.
     pub system: Option<String>,
+    pub object: Option<String>,
     /// Why it would be parked.
     pub code: Option<String>,
     pub count: u64,
@@ -97,12 +98,18 @@ impl Operation for DryRun {
             let actions = counts.into_iter().map(|((action, side, code), (count, samples))| Action {
                 action: action.into(),
                 system: side.map(|it| remotes[it].profile.name.clone()),
+                object: side.map(|it| sync.sides[it].object.clone()),
                 code,
                 count,
                 samples,
             });
-            let (tenant, sync) = (tenant.name().into(), sync.name.clone());
-            outlook.syncs.push(SyncOutlook { tenant, sync, actions: actions.collect(), cost: cost.into() });
+            let mut cost = Vec::from(cost);
+            // Both sides' reads have been counted together.
+            if let Some(right) = cost.pop_if(|_| sync.sides.left.system == sync.sides.right.system) {
+                cost[0].write_calls += right.write_calls;
+            }
+            let (tenant, name) = (tenant.name().into(), sync.name.clone());
+            outlook.syncs.push(SyncOutlook { tenant, sync: name, actions: actions.collect(), cost });
         }
         Ok(outlook)
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::mapping::Snag;
 use super::{Field, Link, Mapping, Moment, Parent, Sent};
 use crate::profile::ConflictPolicy;
-use crate::record::{Direction, Millis, Print, Record, Side, Sides, Value};
+use crate::record::{Direction, Millis, Print, Record, Side, Sides, Value, plain_decimal};
 use crate::retry::{Answer, Edit, Fault, code};
 
 #[derive(Debug, Default)]
@@ -190,8 +190,14 @@ impl<'a> Rivals<'a, '_> {
     fn agrees_from(&self, source: Side) -> bool {
         let (field, target) = (self.field, source.other());
         field.spec.ends[target].column().is_some()
-            && (field.translate(source, self.records[source], self.moment.parents))
-                .is_ok_and(|value| field.print_of(target, &value) == self.seen[target])
+            && (field.translate(source, self.records[source], self.moment.parents)).is_ok_and(|value| {
+                field.print_of(target, &value) == self.seen[target] || self.is_retyped(&value, target)
+            })
+    }
+
+    /// An API may keep a number as a text, with zeros of its own.
+    fn is_retyped(&self, value: &Value, target: Side) -> bool {
+        matches!(value, Value::Json(number) if matches!(self.value(target), Value::Text(text) if text.contains('.') && plain_decimal(&text).as_ref() == Some(number)))
     }
 
     fn winner(&self, policy: ConflictPolicy) -> Option<Side> {

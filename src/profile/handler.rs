@@ -183,20 +183,35 @@ fn wordings(
     fields.into_iter().map(field).collect()
 }
 
-/// A write-back to a field that the sync carries would be taken for an edit, and be sent again without end.
-fn first_in_use<'a>(fields: &'a [(String, Wording)], side: &SideProfile) -> Option<&'a String> {
+/// `place` is the `write_back` table.
+fn check_write_back(
+    fields: &[(String, Wording)],
+    side: &SideProfile,
+    sync: &str,
+    place: &Place,
+) -> Result<(), ProfileError> {
+    // A field that the sync carries would be taken for an edit, and be sent again without end.
     let is_read = |name: &&String| side.columns.iter().chain(&side.link_field).any(|it| side.is_same_field(it, name));
-    fields.iter().map(|(name, _)| name).find(is_read)
+    match fields.iter().map(|(name, _)| name).find(is_read) {
+        Some(name) => Err(place.at(name).error(format!("the sync `{sync}` uses this field; write back to another"))),
+        None if side.reach.needs_all_fields => Err(place.error(format!(
+            "an update replaces a record of `{}` whole, so this needs it to have a `read`",
+            side.object
+        ))),
+        None => Ok(()),
+    }
 }
 
 impl Handler {
     pub(super) fn check_write_backs(&self, sync: &SyncProfile, source: Side) -> Result<(), ProfileError> {
         for (index, step) in self.steps.iter().enumerate().filter(|_| self.source.is_none_or(|own| own == source)) {
-            if let HandlerStep::WriteBack(fields) = step
-                && let Some(name) = first_in_use(fields, &sync.sides[source])
-            {
-                let place = self.place.at("steps").at(index).at("write_back").at(name);
-                return Err(place.error(format!("the sync `{}` uses this field; write back to another", sync.name)));
+            if let HandlerStep::WriteBack(fields) = step {
+                check_write_back(
+                    fields,
+                    &sync.sides[source],
+                    &sync.name,
+                    &self.place.at("steps").at(index).at("write_back"),
+                )?;
             }
         }
         Ok(())
@@ -220,6 +235,7 @@ pub(super) struct RawOnSuccess {
 impl RawOnSuccess {
     pub fn validate(
         self,
+        sync: &str,
         direction: Direction,
         sides: &Sides<SideProfile>,
         place: &Place,
@@ -229,9 +245,7 @@ impl RawOnSuccess {
         let source =
             source.ok_or_else(|| place.error("say with `direction` which of the sync's directions this is for"))?;
         let write_back = wordings(self.write_back, &SUCCESS_FACTS, &place.at("write_back"))?;
-        if let Some(name) = first_in_use(&write_back, &sides[source]) {
-            return Err(place.at("write_back").at(name).error("the sync uses this field; write back to another"));
-        }
+        check_write_back(&write_back, &sides[source], sync, &place.at("write_back"))?;
         Ok(OnSuccess { source, write_back })
     }
 }

@@ -32,6 +32,7 @@ pub struct SideProfile {
     pub columns: Vec<String>,
     /// The columns that the sync only reads.
     pub unwritten: Vec<usize>,
+    pub two_way: Vec<usize>,
     /// The columns that hold several values.
     pub lists: Vec<usize>,
     /// Columns, each with the values that put a record in the sync.
@@ -104,13 +105,13 @@ impl Reach {
             forgets: true,
             repeat: match create {
                 Some(create) if create.by.is_some() => Repeat::Key,
-                Some(create) if create.uses(Slot::IdempotencyKey) => Repeat::Token,
+                Some(create) if create.is_keyed() => Repeat::Token,
                 _ if has_link_field && object.find.is_some() => Repeat::Lookup,
                 _ => Repeat::Never,
             },
             takes_ids: create.is_some_and(|create| create.by == Some(CreateBy::Id)),
             needs_all_fields: !reads && object.update.as_ref().is_some_and(|update| update.is_whole),
-            tokens: writings().any(|it| it.uses(Slot::IdempotencyKey) || it.is_correlated()),
+            tokens: writings().any(|it| it.is_keyed() || it.is_correlated()),
             answers_within: object.answers.as_ref().map(|answers| answers.timeout),
             pulls: object.answers.as_ref().is_some_and(|answers| answers.pull.is_some()),
         }
@@ -202,6 +203,7 @@ impl RawSide {
             mirror_key: None,
             columns: Vec::new(),
             unwritten: Vec::new(),
+            two_way: Vec::new(),
             lists: Vec::new(),
             only: Vec::new(),
             schedule: self.retry.transaction.over(&systems[system].schedule),
@@ -248,8 +250,14 @@ impl SideProfile {
 
     /// The same object, for reading these fields in place of the mapped ones.
     pub fn with_only_columns(&self, names: &[String]) -> Result<Self, String> {
-        let mut side =
-            Self { columns: Vec::new(), unwritten: Vec::new(), lists: Vec::new(), only: Vec::new(), ..self.clone() };
+        let mut side = Self {
+            columns: Vec::new(),
+            unwritten: Vec::new(),
+            two_way: Vec::new(),
+            lists: Vec::new(),
+            only: Vec::new(),
+            ..self.clone()
+        };
         names.iter().try_for_each(|name| side.column(name).map(drop))?;
         Ok(side)
     }
@@ -263,6 +271,9 @@ impl SideProfile {
     pub(super) fn check_reach(&self, is_source: bool, is_target: bool, is_matched: bool) -> Result<(), String> {
         let Some(object) = &self.rest else { return Ok(()) };
         let upserts = object.create.as_ref().is_some_and(|it| it.by == Some(CreateBy::Upsert) && !it.uses(Slot::Key));
+        let is_unnamed = self.mirror_key.is_none()
+            && object.answers.is_none()
+            && object.create.as_ref().is_some_and(|it| it.item.is_some() && it.results.is_none());
         let needs = match self.reach {
             Reach { lists: false, .. } if is_source => {
                 "a `list`, since its changes are synced; or give the sync a `direction`"
@@ -270,6 +281,9 @@ impl SideProfile {
             Reach { reads: false, .. } if is_source && is_target => "a `read`, to sync both ways",
             Reach { lists: false, .. } if is_matched => "a `list` and a `read`, for `match` to search",
             Reach { reads: false, .. } if !is_source && !self.only.is_empty() => "a `read`, for `only`",
+            Reach { reads: true, takes_ids: false, .. } if is_target && is_unnamed => {
+                "`create.results`, to learn the ids of a batch"
+            }
             _ if is_target && upserts && self.link_field.is_none() => {
                 "a `link_field` here, since it is created by upsert"
             }

@@ -185,7 +185,7 @@ impl RawSync {
             create: create.filter(|source| direction.leaves(source) && can_create(source.other())),
             on_success: self
                 .on_success
-                .map(|raw| raw.validate(direction, &sides, &place.at("on_success")))
+                .map(|raw| raw.validate(name, direction, &sides, &place.at("on_success")))
                 .transpose()?,
             sides,
             direction,
@@ -219,6 +219,8 @@ fn fields(
     };
     let fields: Vec<FieldProfile> = raws.into_iter().enumerate().map(validate).collect::<Result<_, _>>()?;
     for side in Side::BOTH {
+        let two_way = fields.iter().filter(|field| field.direction == Direction::Both && !field.on_create_only);
+        sides[side].two_way = two_way.filter_map(|field| field.ends[side].column()).collect();
         sides[side].unwritten =
             (0..sides[side].columns.len()).filter(|&it| !written.contains(&(side, Some(it)))).collect();
     }

@@ -39,6 +39,7 @@ pub mod code {
     pub const PAGE_LOOP: &str = "PAGE_LOOP";
     pub const FOREIGN_URL: &str = "FOREIGN_URL";
     pub const FIELD_ABSENT: &str = "FIELD_ABSENT";
+    pub const FIELD_NOT_KEPT: &str = "FIELD_NOT_KEPT";
     pub const STALE_VERSION: &str = "STALE_VERSION";
     pub const ITEM_REFUSED: &str = "ITEM_REFUSED";
     pub const NOT_SUPPORTED: &str = "NOT_SUPPORTED";

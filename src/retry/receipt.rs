@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Fault;
-use crate::record::{Id, Text};
+use crate::record::{Id, Print, Text};
 
 /// A target's delayed answer to a write that it had accepted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -13,4 +13,6 @@ pub struct Receipt {
     pub id: Option<Id>,
     /// The target's own number for it.
     pub number: Option<Text>,
+    /// Of the item, if it was pulled: the same one is listed again and again.
+    pub pulled_as: Option<Print>,
 }

@@ -154,6 +154,8 @@ pub struct Page {
     pub resume: Option<String>,
     /// Why some items were left out.
     pub skipped: Option<Fault>,
+    /// Records that have changed, and could not be read.
+    pub unread: Vec<Id>,
 }
 
 #[derive(Default)]
@@ -174,11 +176,13 @@ pub struct Written {
     pub is_awaited: bool,
     /// What the answer will carry, if the target chooses that.
     pub token: Option<Text>,
+    /// The columns that it accepted a value for, and then showed blank.
+    pub dropped: Vec<usize>,
 }
 
 impl From<Id> for Written {
     fn from(id: Id) -> Self {
-        Self { id, now: None, number: None, is_awaited: false, token: None }
+        Self { id, now: None, number: None, is_awaited: false, token: None, dropped: Vec::new() }
     }
 }
 

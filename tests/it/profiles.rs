@@ -52,7 +52,7 @@ async fn the_first_example_syncs_the_sandboxes() {
 /// A block that shows part of a profile is laid over the first example.
 /// What the pages about REST APIs take as given.
 const REST_PARTS: &str = r#"
-systems.shop = { kind = "rest", url = "https://shop.example", objects.customers = {} }
+systems.shop = { kind = "rest", url = "https://shop.example", objects.customers.list = {} }
 systems.git = { kind = "rest", url = "https://git.example", objects.issues = {} }
 systems.portal = { kind = "rest", url = "https://portal.example", objects.orders = {} }
 

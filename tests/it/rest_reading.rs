@@ -200,3 +200,45 @@ async fn each_kind_of_login_is_sent_renewed_and_kept_out_of_the_state() {
     });
     futures_util::future::join_all(tries).await;
 }
+
+#[tokio::test]
+async fn a_list_of_summaries_is_noticed_late_and_a_record_that_cannot_be_read_holds_up_no_other() {
+    let (world, shop) = Shop::beside_crm(BY_STAMP).await;
+    shop.intercept(|stock, request| match request.url.path() {
+        "/items" => Some(ok(json!({ "data": stock.records.values().map(|it| json!({ "id": it["id"], "at": it["at"] })).collect::<Vec<_>>() }))),
+        path => (path == "/items/1").then(|| ResponseTemplate::new(403)),
+    });
+    let run = world.start().await;
+    crate::world::eventually("a poll", async || shop.calls("GET").await.len() > 2).await;
+    stock(&shop, 3);
+    crate::world::eventually("the others", async || names(&world) == ["n1", "n2"]).await;
+    crate::world::terminate(run).await;
+    assert_eq!(world.sync_and_park().await, ["HTTP_403"]);
+}
+
+#[tokio::test]
+async fn neither_a_shrinking_total_nor_a_refused_last_page_nor_a_moving_record_loses_one() {
+    let by_keyset = r#"list = { query = { after = "{after}" }, items = "data", after = "seq", total = "left" }"#;
+    let by_page = r#"list = { query = { since = "{since}", page = "{page}" }, items = "data", overlap = "0s" }"#;
+    for object in [by_keyset, by_page] {
+        let (world, shop) = Shop::beside_crm(object).await;
+        stock(&shop, if object == by_page { 5 } else { 8 });
+        let mut has_moved = false;
+        shop.intercept(move |stock, request| {
+            match (param(request, "after").parse::<usize>(), &*param(request, "page")) {
+                (_, "2") if !std::mem::replace(&mut has_moved, true) => {
+                    stock.edit("1", json!({}));
+                    None
+                }
+                (_, "3") => Some(ResponseTemplate::new(404)),
+                (after, "") if request.url.path() == "/items" => {
+                    let rest: Vec<_> = stock.records.values().skip(after.unwrap_or(0)).collect();
+                    Some(ok(json!({ "left": rest.len(), "data": rest[..rest.len().min(3)] })))
+                }
+                _ => None,
+            }
+        });
+        world.sync().await;
+        assert_eq!(names(&world).len(), shop.values("id").len(), "{object}");
+    }
+}

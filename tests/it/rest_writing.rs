@@ -180,3 +180,47 @@ async fn a_target_that_cannot_be_read_is_sent_whole_records_and_never_an_id_that
     let sent: Vec<Json> = shop.calls("PUT").await.iter().map(body).collect();
     assert_eq!(sent, [json!({ "name": "Li", "job": { "title": "Clerk" } })]);
 }
+
+#[tokio::test]
+async fn a_field_that_the_target_drops_or_respells_never_erases_or_rewrites_the_source() {
+    let (mut world, shop) = Shop::beside_crm(&format!("{BY_STAMP}\nabsent = \"blank\"")).await;
+    world.map(r#"{ left = "Score__c", right = "score" }"#);
+    shop.intercept(|stock, request| {
+        (request.method == "POST").then(|| ok(stock.put(json!({ "name": body(request)["name"], "score": "1.50" }))))
+    });
+    let id = world.crm.lock().add("Contact", &[("LastName", "Lee"), ("Title", "Clerk"), ("Score__c", "1.5")]);
+    assert_eq!(world.sync_and_park().await, ["FIELD_NOT_KEPT"]);
+    world.cli(&["verify", "--repair"]).await;
+    assert_eq!(world.sync_and_park().await, ["FIELD_NOT_KEPT"]);
+    assert_eq!((world.left(&id)["Title"].as_str(), world.sent()[0], shop.values("name").len()), ("Clerk", 0, 1));
+}
+
+#[tokio::test]
+async fn a_kill_leaves_no_more_keyless_creates_in_doubt_than_can_be_in_flight() {
+    let (mut world, shop) = Shop::beside_crm("").await;
+    world.set(r#"direction = "to_right""#);
+    (0..60).for_each(|n| drop(add(&world, &format!("n{n}"))));
+    shop.intercept(|stock, request| Some(stock.serve(request).set_delay(std::time::Duration::from_secs(60))));
+    let mut run = world.start().await;
+    crate::world::eventually("a create", async || !shop.values("name").is_empty()).await;
+    run.kill().await.unwrap();
+    shop.intercept(|_, _| None);
+    let parked = world.sync_and_park().await.len();
+    assert!(parked <= 8 && (60 - parked..=60).contains(&shop.values("name").len()), "{parked}");
+}
+
+#[tokio::test]
+async fn a_create_in_doubt_keeps_its_key_while_its_record_is_outside_the_sync() {
+    let (mut world, shop) =
+        Shop::beside_crm(r#"create = { headers = { Idempotency-Key = "{idempotency_key}" } }"#).await;
+    world.replace("kind = \"rest\"", "kind = \"rest\"\nretry.call.count = 0");
+    world.replace(r#"object = "Contact""#, r#"object = "Contact", only = { Department = "" }"#);
+    world.set(r#"direction = "to_right""#);
+    lose_first_reply(&shop);
+    let id = add(&world, "Lee");
+    for department in ["", "Elsewhere", ""] {
+        world.crm.lock().edit(&id, &[("Department", department)]);
+        world.cli(&["run", "--once"]).await;
+    }
+    assert_eq!((shop.calls("POST").await.len(), shop.values("name").len()), (2, 1));
+}

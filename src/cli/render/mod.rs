@@ -149,7 +149,9 @@ impl Report for DryRun {
         for sync in &outlook.syncs {
             text += &format!("{}/{}\n", sync.tenant, sync.sync);
             let rows = sync.actions.iter().flat_map(|it| {
-                let head = [it.action.clone(), word(it.system.as_ref().or(it.code.as_ref())), word(it.count)];
+                let place =
+                    it.system.as_ref().zip(it.object.as_ref()).map(|(system, object)| format!("{system}:{object}"));
+                let head = [it.action.clone(), word(place.or(it.code.clone())), word(it.count)];
                 let heads = std::iter::once(head).chain(std::iter::repeat(Default::default()));
                 heads.zip(&it.samples).map(|([action, place, count], sample)| [action, place, count, sample.clone()])
             });

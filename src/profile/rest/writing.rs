@@ -88,6 +88,16 @@ impl Writing {
         self.request.uses(slot) || self.item.iter().chain(self.with.iter().map(|it| &it.1)).any(|it| it.uses(slot))
     }
 
+    pub fn is_stale(&self, status: Option<u16>) -> bool {
+        status.is_some_and(|status| self.stale.iter().any(|it| it.contains(&status)))
+    }
+
+    /// Whether each record has an idempotency key of its own.
+    pub fn is_keyed(&self) -> bool {
+        let mut own = self.item.iter().chain(self.with.iter().map(|it| &it.1));
+        own.any(|it| it.uses(Slot::IdempotencyKey)) || (self.item.is_none() && self.request.uses(Slot::IdempotencyKey))
+    }
+
     /// Whether an answer that comes later can be matched to it.
     pub fn is_correlated(&self) -> bool {
         self.token.is_some() || self.uses(Slot::Token)
@@ -191,7 +201,7 @@ impl RawWriting {
             ];
             return place.refuse(&keys, "a call with no {records} in its body").map(|()| None);
         }
-        if let Some(slot) = own.iter().find(|slot| request.uses(**slot)) {
+        if let Some(slot) = own.iter().find(|slot| request.uses(**slot) && **slot != Slot::IdempotencyKey) {
             let name = slot.name();
             return Err(place.error(format!("{{{name}}} belongs to one record, so a batch has it in `item` or `with`")));
         }

@@ -3,16 +3,24 @@
 use serde_json::value::RawValue;
 
 use super::document::{self, at, not_found, scalar};
+use super::sheet::Item;
 use super::{Resource, faults};
 use crate::profile::rest::{Answers, Pointer};
-use crate::record::{Id, Text};
+use crate::record::{Id, Print, Text};
 use crate::retry::{Cause, Fault, Receipt, code};
 use crate::systems::Pulled;
 
 /// A callback's body: one answer, or a list of them. Those that say only "not yet" are left out.
 pub fn receipts(answers: &Answers, body: &[u8]) -> Result<Vec<Receipt>, Fault> {
     let body = document::parse(body)?;
-    document::items(body).unwrap_or(vec![body]).into_iter().filter_map(|it| receipt(answers, it).transpose()).collect()
+    let (sound, odd): (Vec<_>, Vec<_>) =
+        document::items(body).unwrap_or(vec![body]).into_iter().map(|it| receipt(answers, it)).partition(Result::is_ok);
+    match odd.into_iter().find_map(Result::err) {
+        Some(fault) if sound.is_empty() => return Err(fault),
+        Some(fault) => tracing::warn!(%fault, "an answer is left out"),
+        None => {}
+    }
+    Ok(sound.into_iter().flatten().flatten().collect())
 }
 
 /// The ids that a notice names at `pointer`. It may be a list of notices, and each may name a list.
@@ -25,6 +33,9 @@ pub fn named_ids(pointer: &Pointer, body: &[u8]) -> Vec<Id> {
 fn receipt(answers: &Answers, answer: &RawValue) -> Result<Option<Receipt>, Fault> {
     let needed = |key: &str, pointer| scalar(at(answer, pointer)).ok_or_else(|| not_found(key, pointer, Some(answer)));
     let find = |pointer: &Option<Pointer>| at(answer, pointer.as_ref()?);
+    if at(answer, &answers.status).is_some_and(|status| status.get() == "null") {
+        return Ok(None);
+    }
     let (token, status) = (needed("answers.token", &answers.token)?, needed("answers.status", &answers.status)?);
     let is_among = |words: &[String]| words.iter().any(|word| word.eq_ignore_ascii_case(status.trim()));
     let refusal = || {
@@ -38,6 +49,7 @@ fn receipt(answers: &Answers, answer: &RawValue) -> Result<Option<Receipt>, Faul
         refusal: (!is_among(&answers.ok)).then(refusal),
         id,
         number,
+        pulled_as: None,
     }))
 }
 
@@ -47,7 +59,12 @@ impl Resource {
             return Ok(Pulled::default());
         };
         let place = position.and_then(|text| serde_json::from_str(text).ok());
-        let step = walker.step(place, true, &|item| receipt(answers, item.raw)).await?;
+        let pulled = |item: &Item| {
+            let pulled_as = Some(Print::of(item.raw.get().as_bytes()));
+            Ok(receipt(answers, item.raw)?.map(|receipt| Receipt { pulled_as, ..receipt }))
+        };
+        let step = walker.step(place, true, &pulled).await?;
+        step.skipped.iter().for_each(|fault| tracing::warn!(%fault, "an answer is left out"));
         Ok(Pulled {
             receipts: step.items.into_iter().flatten().collect(),
             is_end: step.place.is_end(),

@@ -30,11 +30,13 @@ pub fn of_call(reply: &Reply, places: &ErrorPlaces) -> Fault {
 pub fn explained(problem: &RawValue, places: &ErrorPlaces, fault: Fault) -> Fault {
     let find = |pointer: &Option<Pointer>| at(problem, pointer.as_ref()?);
     let usual = || USUAL_MESSAGES.iter().find_map(|name| words(at(problem, &Pointer::to(name))?));
-    let code = scalar(find(&places.code)).map_or(fault.code, String::from);
+    let usual = || usual().or_else(|| words(problem).filter(|_| fault.status.is_some()));
+    let code = scalar(find(&places.code)).map_or(fault.code.clone(), String::from);
+    let message = find(&places.message).and_then(words).or_else(usual);
     let fields = find(&places.fields).map(|raw| document::items(raw).unwrap_or(vec![raw])).unwrap_or_default();
     Fault {
         cause: if code == "UNABLE_TO_LOCK_ROW" { Cause::Locked } else { fault.cause },
-        message: find(&places.message).and_then(words).or_else(usual).unwrap_or(fault.message),
+        message: message.unwrap_or(fault.message),
         fields: fields.into_iter().filter_map(json::text).map(String::from).collect(),
         code,
         ..fault

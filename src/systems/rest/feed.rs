@@ -1,17 +1,25 @@
 //! An object's records, its changes and its deletions, page by page.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Resource;
 use super::document::{not_found, shape};
 use super::fields::Fields;
+use super::read::Original;
 use super::sheet::Item;
 use super::walk::{Place, Walker};
 use crate::profile::SideProfile;
 use crate::profile::rest::{Listing, Order};
 use crate::record::{Id, Presence, Record, Value};
-use crate::retry::Fault;
+use crate::retry::{Cause, Fault};
 use crate::systems::{Cursor, Feed, Page, schema_mismatch};
+
+/// With more than this in one page, it is not the records that are at fault.
+const MOST_UNREAD: usize = 10;
+/// How many of the first records a direct read is tried on.
+const TRIED: usize = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Position {
@@ -39,6 +47,8 @@ pub fn cursor(listing: Option<&Listing>) -> Cursor {
 struct Listed {
     record: Record,
     is_whole: bool,
+    /// The columns that it does not show, if a direct read might.
+    lacks: Vec<usize>,
 }
 
 impl Resource {
@@ -59,7 +69,7 @@ impl Resource {
         let Some(walker) = walker else { return Ok(Page::default()) };
         let thorough = feed != Feed::All && !matches!(walker.listing.order, Order::None) || feed == Feed::History;
         let step = walker.step(place, thorough, &|item| Ok(self.listed(walker, feed, item))).await?;
-        let mut page = Page { records: self.completed(step.items).await?, skipped: step.skipped, ..Page::default() };
+        let mut page = Page { skipped: step.skipped, ..self.completed(step.items).await? };
         if step.place.is_end() {
             page.resume = Position::text(tip.or(Some(step.place)), None);
         } else {
@@ -76,20 +86,50 @@ impl Resource {
         if item.is_tombstone || feed == Feed::Removals {
             record.presence = Presence::Deleted;
         }
-        let is_partial = walker.listing.ids_only || (self.lists_summaries && can_read);
-        Listed {
-            is_whole: !(is_doubtful
-                || (is_partial && (record.is_live() || walker.listing.ids_only) && feed != Feed::Removals)),
-            record,
-        }
+        let lacks = if can_read && *self.lists_summaries.lock() != Some(false) {
+            Fields::unshown(item.picked)
+        } else {
+            Vec::new()
+        };
+        let is_event = walker.listing.ids_only && feed != Feed::Removals;
+        Listed { is_whole: !(is_doubtful || is_event || (record.is_live() && !lacks.is_empty())), record, lacks }
     }
 
-    async fn completed(&self, items: Vec<Listed>) -> Result<Vec<Record>, Fault> {
-        let mut ids: Vec<Id> = items.iter().filter(|it| !it.is_whole).map(|it| it.record.id.clone()).collect();
-        ids.sort_unstable();
-        ids.dedup();
-        let read = self.by_ids(&ids).await?.into_iter().map(|record| Record { original: None, ..record });
-        Ok(items.into_iter().filter(|it| it.is_whole).map(|it| it.record).chain(read).collect())
+    async fn completed(&self, items: Vec<Listed>) -> Result<Page, Fault> {
+        let (whole, partial): (Vec<Listed>, Vec<Listed>) = items.into_iter().partition(|it| it.is_whole);
+        let mut page = Page { records: whole.into_iter().map(|it| it.record).collect(), ..Page::default() };
+        let partial: BTreeMap<Id, Vec<usize>> = partial.into_iter().map(|it| (it.record.id, it.lacks)).collect();
+        let mut groups = vec![partial.keys().cloned().collect::<Vec<Id>>()];
+        // A record that cannot be read must not hold up the feed, so it is left to a transaction of its own.
+        while let Some(mut ids) = groups.pop() {
+            match self.by_ids(&ids).await {
+                Ok(records) => {
+                    for record in records {
+                        self.learn_of_list(&partial[&record.id], &record);
+                        page.records.push(Record { original: None, ..record });
+                    }
+                }
+                Err(fault)
+                    if page.unread.len() >= MOST_UNREAD
+                        || fault.cause == Cause::Unavailable
+                        || fault.is_throttling() =>
+                {
+                    return Err(fault);
+                }
+                Err(_) if ids.len() == 1 => page.unread.extend(ids),
+                Err(_) => groups.extend([ids.split_off(ids.len() / 2), ids]),
+            }
+        }
+        Ok(page)
+    }
+
+    /// `lacks` are the columns that the list left out of a record that has now been read.
+    fn learn_of_list(&self, lacks: &[usize], record: &Record) {
+        if let Some(original) = Original::of(record.original.as_deref()).filter(|_| !lacks.is_empty()) {
+            let unshown = Fields::unshown(&self.fields.pick(original.json));
+            let mut known = self.lists_summaries.lock();
+            *known = Some(*known == Some(true) || lacks.iter().any(|column| !unshown.contains(column)));
+        }
     }
 
     /// Holds the profile up to the first records, since the API has no schema to ask.
@@ -101,26 +141,39 @@ impl Resource {
             let has_stamp =
                 object.stamp.is_none() || record.stamp.0 != 0 || item.picked[1].is_some_and(|it| it.get() == "null");
             Ok((record.is_live() && !item.is_tombstone)
-                .then(|| (record.id, Fields::shown(item.picked), has_stamp, item.raw.to_owned())))
+                .then(|| (record.id, Fields::unshown(item.picked), has_stamp, item.raw.to_owned())))
         };
         let sample: Vec<_> = list.first_page(&look).await?.into_iter().flatten().collect();
-        let Some((id, listed, _, first)) = sample.first() else { return Ok(()) };
-        let mut shown: Vec<bool> = (0..listed.len()).map(|column| sample.iter().any(|it| it.1[column])).collect();
+        let Some((_, unshown, _, first)) = sample.first() else { return Ok(()) };
+        let mut unshown: Vec<usize> =
+            unshown.iter().copied().filter(|column| sample.iter().all(|it| it.1.contains(column))).collect();
         if let Some(at) = object.stamp.as_ref().filter(|_| !list.listing.ids_only && sample.iter().all(|it| !it.2)) {
             return Err(not_found("stamp", at, Some(first)));
         }
-        if object.read.is_some() {
-            let Some(read) = self.shown_by_read(id).await? else {
-                let fix = "correct `read`, or set read = false if the API has no such call";
-                return Err(schema_mismatch(format!(
-                    "{} lists the record {id}, but `read` does not find it; {fix}",
-                    side.object
-                )));
+        // One record that cannot be read says nothing of the rest, and is parked in its turn.
+        let (tried, mut not_there) = (if object.read.is_some() { sample.len().min(TRIED) } else { 0 }, 0);
+        for (id, lacks, ..) in sample.iter().take(tried) {
+            let record = match self.by_ids(std::slice::from_ref(id)).await {
+                Ok(mut records) => records.pop().unwrap_or_default(),
+                Err(fault) if matches!(fault.cause, Cause::Unexpected | Cause::Unavailable) => return Err(fault),
+                Err(_) => continue,
             };
-            self.lists_summaries = read.iter().zip(&shown).any(|(read, listed)| *read && !listed);
-            shown = shown.into_iter().zip(read).map(|(listed, read)| listed || read).collect();
+            let Some(original) = Original::of(record.original.as_deref()) else {
+                not_there += 1;
+                continue;
+            };
+            self.learn_of_list(lacks, &record);
+            unshown.retain(|column| Fields::unshown(&self.fields.pick(original.json)).contains(column));
+            break;
         }
-        for &column in side.unwritten.iter().filter(|&&column| !shown[column] && !object.absent_is_blank) {
+        if tried > 0 && not_there == tried {
+            let (id, fix) = (&sample[0].0, "correct `read`, or set read = false if the API has no such call");
+            return Err(schema_mismatch(format!(
+                "{} lists the record {id}, but `read` does not find it; {fix}",
+                side.object
+            )));
+        }
+        for &column in side.unwritten.iter().filter(|column| unshown.contains(column) && !object.absent_is_blank) {
             let (name, fix) = (&side.columns[column], "if the API leaves out blank fields, set absent = \"blank\"");
             self.fields.columns[column].missing =
                 Some(format!("no record of {} has {name}; {fix}. They are {}", side.object, shape(first)));

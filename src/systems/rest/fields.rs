@@ -62,9 +62,9 @@ impl Fields {
         own.into_iter().chain(self.pointers.iter().map(Some)).map(|pointer| pointer.map(inside)).collect()
     }
 
-    /// For each column, whether it was there to be picked.
-    pub fn shown(picked: &[Option<&RawValue>]) -> Vec<bool> {
-        picked[OWN_POINTERS..].iter().map(Option::is_some).collect()
+    /// The columns that were not there to be picked.
+    pub fn unshown(picked: &[Option<&RawValue>]) -> Vec<usize> {
+        picked[OWN_POINTERS..].iter().enumerate().filter(|(_, raw)| raw.is_none()).map(|(column, _)| column).collect()
     }
 
     pub fn pick<'a>(&self, raw: &'a RawValue) -> Vec<Option<&'a RawValue>> {

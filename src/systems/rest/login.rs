@@ -39,7 +39,10 @@ impl Api {
             Auth::Key(key) => return secrets.look_up(key),
             Auth::Basic { username, password } => {
                 let password = password.as_ref().map(|it| secrets.look_up(it)).transpose()?.unwrap_or_default();
-                return Ok(BASE64_STANDARD.encode(format!("{}:{password}", username.secret()?.expose_secret())));
+                // Many APIs take their key as the name.
+                let is_key = password.is_empty() || !username.is_in_place() || password.len() == 1;
+                let name = if is_key { secrets.look_up(username)? } else { username.secret()?.expose_secret().into() };
+                return Ok(BASE64_STANDARD.encode(format!("{name}:{password}")));
             }
             Auth::ClientCredentials { client_id, client_secret, form, in_body } => {
                 let (id, secret) = (client_id.secret()?.expose_secret().to_owned(), secrets.look_up(client_secret)?);

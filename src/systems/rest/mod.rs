@@ -15,8 +15,10 @@ mod walk;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use reqwest::Method;
 use tokio::sync::Semaphore;
 use url::Url;
@@ -52,8 +54,10 @@ struct Resource {
     changes: Option<Arc<Walker>>,
     deletions: Option<Arc<Walker>>,
     pull: Option<Arc<Walker>>,
-    /// Its list leaves out fields that a direct read shows.
-    lists_summaries: bool,
+    /// Whether its list leaves out fields that a direct read shows. None until a record has shown which.
+    lists_summaries: Mutex<Option<bool>>,
+    /// The columns that sync both ways, each with whether the API has been seen to keep a value of ours in it.
+    two_way: Vec<(usize, AtomicBool)>,
     is_mirror: bool,
     is_reported: bool,
 }
@@ -132,7 +136,8 @@ impl System for Rest {
             changes: walker("changes", object.changes.as_ref()),
             deletions: walker("deletions", object.deletions.as_ref().filter(|_| side.reach.lists)),
             pull: walker("pull", object.answers.as_ref().and_then(|answers| answers.pull.as_ref())),
-            lists_summaries: false,
+            lists_summaries: Mutex::default(),
+            two_way: side.two_way.iter().map(|&column| (column, AtomicBool::new(false))).collect(),
             is_mirror: side.mirror_key.is_some(),
             is_reported: object.number.is_some() || object.answers.is_some(),
             fields,

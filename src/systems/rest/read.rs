@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 use super::Resource;
 use super::calls::{self, Filling};
 use super::document::{self, Word, not_found};
-use super::fields::Fields;
+
 use crate::http::Reply;
 use crate::profile::rest::{CreateBy, Location, Lookup, Slot};
 use crate::record::{Clock, Id, Millis, Presence, Record, Value};
@@ -70,15 +70,7 @@ impl Resource {
                     words().next().map(Filling::Word)
                 }
             };
-            let records = match self.look_up(read, "read", &fill).await {
-                // No record can have such an id, or we may not see this one.
-                Err(fault)
-                    if ids.len() == 1 && (fault.cause == Cause::Local || matches!(fault.status, Some(400 | 403))) =>
-                {
-                    return Ok(vec![Record::absent(ids[0].clone(), Presence::Unseen)]);
-                }
-                records => records?,
-            };
+            let records = self.look_up(read, "read", &fill).await?;
             if records.is_empty() {
                 break;
             } else if let Some(other) = records.iter().find(|record| !wanted.contains(&&record.id)) {
@@ -90,12 +82,6 @@ impl Resource {
             found.extend(records);
         }
         Ok(found)
-    }
-
-    /// For each column, whether a direct read of this record shows it. None if it does not find the record.
-    pub(super) async fn shown_by_read(&self, id: &Id) -> Result<Option<Vec<bool>>, Fault> {
-        let record = self.by_ids(std::slice::from_ref(id)).await?.pop().unwrap_or_default();
-        Ok(Original::of(record.original.as_deref()).map(|original| Fields::shown(&self.fields.pick(original.json))))
     }
 
     pub(super) async fn by_keys(&self, keys: &[Id]) -> Result<Vec<Option<Record>>, Fault> {

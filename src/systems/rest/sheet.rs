@@ -54,6 +54,32 @@ pub struct Sheet<T> {
     pub last_stamp: Option<Word>,
 }
 
+impl<T> Sheet<T> {
+    pub fn empty(url: Url) -> Self {
+        let (body, items, count, skipped, next, stray_next) = Default::default();
+        let (more, total, token, span, highest, last_key, last_stamp) = Default::default();
+        let (print, is_ascending) = (Print::BLANK, true);
+        Self {
+            url,
+            body,
+            items,
+            count,
+            skipped,
+            print,
+            next,
+            stray_next,
+            more,
+            total,
+            token,
+            span,
+            is_ascending,
+            highest,
+            last_key,
+            last_stamp,
+        }
+    }
+}
+
 fn in_body(location: Option<&Location>) -> Option<&Pointer> {
     if let Some(Location::Body(pointer)) = location { Some(pointer) } else { None }
 }
@@ -114,22 +140,15 @@ impl SheetReader {
         let total = word(listing.total.as_ref(), picked[3]).and_then(|it| it.0.rsplit('/').next()?.parse().ok());
         let is_guessing = next.is_none() && picked[1].is_none() && listing.more.is_none() && !items.is_empty();
         let mut sheet = Sheet {
-            url: reply.url.clone(),
             body: reply.body.clone(),
             items: Vec::with_capacity(items.len()),
             count: items.len(),
-            skipped: None,
-            print: Print::BLANK,
             stray_next: (is_guessing && listing.token_at().is_none()).then(|| stray_next(body, 1)).flatten(),
             next,
             more: listing.more.as_ref().zip(picked[4]).map(|(flag, raw)| is_raised(flag, Some(raw))),
             total,
             token: word(listing.token_at(), picked[2]),
-            span: None,
-            is_ascending: true,
-            highest: None,
-            last_key: None,
-            last_stamp: None,
+            ..Sheet::empty(reply.url.clone())
         };
         self.read_items(&items, latest, make, &mut sheet)?;
         Ok(sheet)
@@ -168,7 +187,10 @@ impl SheetReader {
             };
             sheet.print = sheet.print.then(id.as_bytes()).then(&value.unwrap_or(0).to_le_bytes());
             let is_tombstone = listing.tombstone.as_ref().is_some_and(|flag| is_raised(flag, picked[3]));
-            sheet.items.push(make(&Item { id, is_tombstone, raw, picked: &picked[OWN_POINTERS..] })?);
+            match make(&Item { id, is_tombstone, raw, picked: &picked[OWN_POINTERS..] }) {
+                Ok(item) => sheet.items.push(item),
+                Err(fault) => sheet.skipped = Some(fault),
+            }
         }
         match (listing.order_at(), &sheet.skipped) {
             (_, Some(fault)) if sheet.items.is_empty() => Err(fault.clone()),

@@ -120,6 +120,11 @@ impl Walker {
                 tracing::warn!("the sync token has expired, so the feed is read from its start");
                 return Ok(again(Mark::default()));
             }
+            // Some APIs refuse a page past the last. The first must still be there.
+            Err(fault) if turn.pages > 0 && self.shifts() && matches!(fault.status, Some(404 | 416)) => {
+                let first = self.fetch(self.first_call(1)?, &|_| Ok(())).await?;
+                Sheet::empty(first.url)
+            }
             Err(fault) if is_mid && matches!(fault.status, Some(400..=422)) && now.since(turn.made) > TURN_LIFE => {
                 return Ok(again(mark));
             }
@@ -129,7 +134,11 @@ impl Walker {
         self.note(&sheet, &mut mark, next.is_none())?;
         let next = match next {
             Some(next) => Some(self.unless_looping(&sheet, &turn, next)?),
-            None if thorough && !turn.is_repeat && turn.pages > 1 && self.shifts() => {
+            None if thorough
+                && !turn.is_repeat
+                && self.shifts()
+                && (turn.pages + u64::from(sheet.count > 0) > 1 || turn.items >= self.listing.page_size as u64) =>
+            {
                 Some(Turn { began: turn.began, made: now, is_repeat: true, ..Turn::default() })
             }
             None => None,
@@ -220,7 +229,9 @@ impl Walker {
             url: None,
             ..turn.clone()
         };
-        if sheet.more == Some(false) || sheet.total.is_some_and(|total| next.items >= total) {
+        // Other ways of paging filter the list, so that its total may be of what is left.
+        let counted = if self.shifts() { next.items } else { sheet.count as u64 };
+        if sheet.more == Some(false) || sheet.total.is_some_and(|total| counted >= total) {
             return Ok(None);
         }
         self.next_was_seen.fetch_or(sheet.next.is_some(), Ordering::Relaxed);
@@ -231,7 +242,7 @@ impl Walker {
             (Paging::Cursor(_), cursor @ Some(_)) if sheet.count > 0 || *cursor != turn.cursor => {
                 next.cursor = cursor.clone()
             }
-            (Paging::Url(at) | Paging::Cursor(at), _) => return self.confirm_end(sheet, at).await.map(|()| None),
+            (Paging::Url(at) | Paging::Cursor(at), _) => return self.confirm_end(sheet, mark, at).await.map(|()| None),
             _ if sheet.count == 0 => return Ok(None),
             (Paging::Unstated, None) if turn.url.is_some() => return Ok(None),
             (Paging::Unstated, None) => return self.by_since(sheet, mark, turn, next).await,
@@ -245,7 +256,7 @@ impl Walker {
     }
 
     /// A last page and a mistyped `next` look alike, until the API is made to show a page that is not its last.
-    async fn confirm_end<T>(&self, sheet: &Sheet<T>, at: &Location) -> Result<(), Fault> {
+    async fn confirm_end<T>(&self, sheet: &Sheet<T>, mark: &Mark, at: &Location) -> Result<(), Fault> {
         if sheet.more == Some(true) {
             return Err(sheet.lacks("next", at));
         } else if sheet.count < 2 || self.next_was_seen.load(Ordering::Relaxed) {
@@ -253,7 +264,7 @@ impl Walker {
         } else if !self.listing.request.uses(Slot::Limit) {
             return sheet.stray_next.as_ref().map_or(Ok(()), |_| Err(sheet.lacks("next", at)));
         }
-        let first = self.fetch(self.first_call(1)?, &|_| Ok(())).await?;
+        let first = self.fetch(self.call(mark, &Turn::default(), 1)?, &|_| Ok(())).await?;
         self.next_was_seen.store(first.next.is_some() || first.count > 1, Ordering::Relaxed);
         if first.count == 1 && first.next.is_none() { Err(first.lacks("next", at)) } else { Ok(()) }
     }
@@ -267,7 +278,7 @@ impl Walker {
         mut next: Turn,
     ) -> Result<Option<Turn>, Fault> {
         let is_full = self.listing.request.uses(Slot::Limit) && sheet.count >= self.listing.page_size;
-        let is_cut = is_full || sheet.more == Some(true) || sheet.total.is_some();
+        let is_cut = is_full || sheet.more == Some(true) || (sheet.total.is_some() && sheet.span.is_none());
         let stuck = |why: &str| {
             let message = format!("{why}; say how the list pages. Its replies are {}", sheet.shape());
             Err(Fault::new(Cause::Unexpected, code::CURSOR_STUCK, message))
@@ -314,7 +325,11 @@ impl Walker {
 
     fn unless_looping<T>(&self, sheet: &Sheet<T>, turn: &Turn, next: Turn) -> Result<Turn, Fault> {
         let way = || Print::of(format!("{:?}{:?}", next.url, next.cursor).as_bytes());
-        let print = if sheet.count == 0 { way() } else { sheet.print };
+        let print = if sheet.count == 0 {
+            way()
+        } else {
+            sheet.token.iter().fold(sheet.print, |print, token| print.then(token.0.as_bytes()))
+        };
         if [turn.prints.0, turn.prints.1].contains(&print)
             || (sheet.count == 0 && next.pages - turn.items.min(next.pages) > 10_000)
         {

@@ -1,6 +1,7 @@
 //! Sending writes, one to a call or in a batch, and reading what became of each.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -13,8 +14,8 @@ use super::document::{self, Word, at, is_raised, not_found, scalar};
 use super::read::Original;
 use super::{Resource, faults};
 use crate::http::Reply;
-use crate::profile::rest::{CreateBy, Location, Writing};
-use crate::record::{Clock, Id, Operation, Record, Value, Write};
+use crate::profile::rest::{CreateBy, Location, Slot, Writing};
+use crate::record::{Clock, Id, Operation, Value, Write};
 use crate::retry::{Cause, Fault, code};
 use crate::systems::Written;
 use crate::systems::json::push_all;
@@ -39,12 +40,58 @@ impl Resource {
             return Ok(writes.iter().map(|_| Err(Fault::local(code::NOT_SUPPORTED, &message))).collect());
         };
         let outcomes = match writing.item {
-            Some(_) => self.batch(writing, writes).await?,
+            Some(_) => match self.batch(writing, writes).await {
+                Err(fault) if writes.len() == 1 || writing.is_stale(fault.status) => {
+                    writes.iter().map(|_| Err(fault.clone())).collect()
+                }
+                outcomes => outcomes?,
+            },
             None => join_all(writes.iter().map(|write| self.single(writing, write))).await,
         };
         let classified =
             |(outcome, write): (Outcome, &Write)| outcome.or_else(|fault| self.classify(writing, write, fault));
-        Ok(outcomes.into_iter().zip(writes).map(classified).collect())
+        let mut outcomes: Vec<Outcome> = outcomes.into_iter().zip(writes).map(classified).collect();
+        self.find_dropped(writes, &mut outcomes).await;
+        Ok(outcomes)
+    }
+
+    /// An API that ignores a field would show a blank there, which would flow back and erase the source's value.
+    /// A record is read again until each field has been seen to keep one, and whenever a reply shows a null for it.
+    async fn find_dropped(&self, writes: &[Write], outcomes: &mut [Outcome]) {
+        let filled = |write: &Write, column: usize| {
+            write.values.iter().any(|(sent, value)| *sent == column && !value.is_blank())
+        };
+        let mut doubtful = Vec::new();
+        for (write, written) in writes.iter().zip(outcomes).filter_map(|(write, it)| Some((write, it.as_mut().ok()?))) {
+            let mut is_doubtful = false;
+            for (column, is_kept) in
+                self.two_way.iter().filter(|(column, _)| filled(write, *column) && !written.is_awaited)
+            {
+                match written.now.as_ref().map_or(&Value::Unread, |now| now.value(*column)) {
+                    Value::Unread | Value::Absent => is_doubtful |= !is_kept.load(Ordering::Relaxed),
+                    shown if shown.is_blank() => is_doubtful = true,
+                    _ => is_kept.store(true, Ordering::Relaxed),
+                }
+            }
+            // A reply may show only part of the record.
+            written
+                .now
+                .iter_mut()
+                .flat_map(|now| &mut now.values)
+                .filter(|it| it.is_blank())
+                .for_each(|it| *it = Value::Unread);
+            doubtful.extend(is_doubtful.then_some((write, written)));
+        }
+        let ids: Vec<Id> = doubtful.iter().map(|(_, written)| written.id.clone()).collect();
+        for ((write, written), now) in doubtful.into_iter().zip(self.by_ids(&ids).await.unwrap_or_default()) {
+            for (column, is_kept) in self.two_way.iter().filter(|(column, _)| now.is_live() && filled(write, *column)) {
+                if now.value(*column).is_blank() {
+                    written.dropped.push(*column)
+                } else {
+                    is_kept.store(true, Ordering::Relaxed)
+                }
+            }
+        }
     }
 
     fn classify(&self, writing: &Writing, write: &Write, fault: Fault) -> Outcome {
@@ -52,9 +99,7 @@ impl Resource {
         match (fault.status, write.operation) {
             (Some(404 | 410), Operation::Delete) => Ok(write.id.clone().into()),
             (Some(404 | 410), Operation::Update) => Err(Fault { cause: Cause::Gone, ..fault }),
-            (Some(status), _) if writing.stale.iter().any(|it| it.contains(&status)) => {
-                Err(Fault { cause: Cause::Stale, ..fault })
-            }
+            (status, _) if writing.is_stale(status) => Err(Fault { cause: Cause::Stale, ..fault }),
             _ => Err(fault),
         }
     }
@@ -124,14 +169,22 @@ impl Resource {
         if sent.is_empty() {
             return Ok(outcomes);
         }
-        let records = |_| {
+        let key = Word::text(uuid::Uuid::new_v4().to_string());
+        let records = |slot| {
+            if slot == Slot::IdempotencyKey {
+                return Some(Filling::Word(key.clone()));
+            }
             let mut json = Vec::with_capacity(items.iter().map(|item| item.len() + 1).sum::<usize>() + 2);
             push_all(&mut json, ("[", "]"), &items, |json, item| json.extend(item));
             Some(Filling::Json(json))
         };
         let call = calls::call(&writing.request, &records)?;
         let writes: Vec<&Write> = sent.iter().map(|&index| &writes[index]).collect();
-        let results = self.rest.client.write_reply(call, |reply| self.results(writing, &writes, reply)).await?;
+        let (client, parse) = (&self.rest.client, |reply: &Reply| self.results(writing, &writes, reply));
+        // One key stands for this very batch, so only it can be sent again, and only from here.
+        let is_keyed = writing.request.uses(Slot::IdempotencyKey);
+        let results =
+            if is_keyed { client.read_reply(call, parse).await? } else { client.write_reply(call, parse).await? };
         sent.into_iter().zip(results).for_each(|(index, result)| outcomes[index] = result);
         Ok(outcomes)
     }
@@ -238,15 +291,11 @@ impl Resource {
         })?;
         let token =
             writing.token.as_ref().map(|at| word(at).ok_or_else(|| not_found("token", at, result))).transpose()?;
-        // A reply may show only part of the record, and one to a write that is answered later shows nothing yet.
+        // The reply to a write that is answered later shows nothing yet.
         let now = record
             .filter(|_| object.read.is_some() && !writing.is_correlated())
             .and_then(|it| self.fields.whole_record(it));
-        let now = now.map(|now| {
-            let known = now.values.into_iter().map(|value| if value.is_blank() { Value::Unread } else { value });
-            Record { values: known.collect(), ..now }
-        });
         let number = object.number.as_ref().and_then(|pointer| scalar(at(record?, pointer)));
-        Ok(Written { id, now, number, is_awaited: writing.is_correlated(), token })
+        Ok(Written { id, now, number, is_awaited: writing.is_correlated(), token, dropped: Vec::new() })
     }
 }
