@@ -16,7 +16,7 @@ use super::round::{Outcome, Round, Setback};
 use super::settle::{Verdict, settle};
 use crate::record::Side;
 use crate::retry::{Cause, Ending, Step, Then};
-use crate::store::{Batch, StoreError};
+use crate::store::{Batch, Key, StoreError};
 
 const MOST_REFUSALS: usize = 4;
 /// A stale write is planned again at once this many times, and then goes by the call layer.
@@ -27,6 +27,8 @@ pub struct Returned {
     pub finished: Vec<Job>,
     /// Held up by another transaction or by a pause. Nothing is counted against them.
     pub unfinished: Vec<Job>,
+    /// Queue rows that it has made for some of these, each with its size.
+    pub rows: Vec<(Key, usize)>,
 }
 
 pub struct Attempt {
@@ -119,6 +121,7 @@ impl Attempt {
             context.engine.links_changed.notify_one();
         }
         if !again.is_empty() {
+            self.returned.rows.extend(context.set_down(self.side, &mut again).await?);
             self.groups.push(Group { cases: again, not_before: Instant::now() + wait, deadline: Some(deadline) });
         }
         for stuck in stuck.into_values() {
@@ -138,7 +141,10 @@ impl Attempt {
             return Ok(Duration::ZERO);
         }
         if fault.cause == Cause::Stale {
-            (case.job.reason, case.met_stale) = (Reason::Retry, case.met_stale + 1);
+            case.met_stale += 1;
+            if !self.context.mapping.sync.is_mirror {
+                case.job.reason = Reason::Retry;
+            }
             if case.met_stale <= MOST_REPLANS {
                 return Ok(Duration::ZERO);
             }
@@ -189,10 +195,26 @@ impl Attempt {
     }
 
     /// Their claims are let go only after the commit.
-    async fn end(&mut self, ended: Vec<(Case, Verdict)>, batch: Batch) -> Result<(), StoreError> {
-        settle(&self.context, self.side, &ended, batch).await?;
-        for (case, _) in &ended {
-            self.context.queued.lock()[self.side].remove(&case.job.id);
+    async fn end(&mut self, mut ended: Vec<(Case, Verdict)>, mut batch: Batch) -> Result<(), StoreError> {
+        let (context, side) = (&self.context, self.side);
+        if context.mapping.sync.is_mirror {
+            for (case, _) in ended.iter_mut().filter(|(_, verdict)| matches!(verdict, Verdict::Open(_))) {
+                context.keep_copy(side, &case.job, &mut batch);
+                if let Reason::Seen(record) = &case.job.reason {
+                    case.digest = Some(context.mapping.digest(side, record));
+                }
+            }
+            let done = ended.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Done));
+            context.drop_copies(side, done.map(|(case, _)| &case.job.id), &mut batch);
+        }
+        settle(context, side, &ended, batch).await?;
+        context.release(ended.iter_mut().map(|(case, _)| &mut case.job));
+        if let queued = &mut context.queued.lock()[side]
+            && !queued.is_empty()
+        {
+            for (case, _) in &ended {
+                queued.remove(&case.job.id);
+            }
         }
         self.returned.finished.extend(ended.into_iter().map(|(case, _)| case.job));
         Ok(())
@@ -200,7 +222,9 @@ impl Attempt {
 
     fn hold(&mut self, cases: Vec<Case>) {
         for mut case in cases {
-            case.job.forget_values();
+            if !self.context.mapping.sync.is_mirror {
+                case.job.forget_values();
+            }
             self.returned.unfinished.push(case.job);
         }
     }

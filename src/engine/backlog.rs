@@ -2,12 +2,14 @@
 //! a queue row is finished only when every job that came from it is.
 
 use std::collections::hash_map::Entry;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
+use super::relay::Parcel;
 use crate::plan::Work;
 use crate::record::{Id, Millis, Record};
 use crate::store::{Key, Priority, queued_at};
@@ -24,19 +26,28 @@ pub enum Reason {
     Retry,
 }
 
-#[derive(Debug)]
 pub struct Job {
     pub id: Id,
     pub reason: Reason,
     pub queued_at: Millis,
     priority: Priority,
     rows: Vec<Arc<[u8]>>,
+    /// The pages of a mirror that wait for it.
+    pub parcels: Vec<Arc<Parcel>>,
     setbacks: u32,
 }
 
 impl Job {
     pub fn new(id: Id, reason: Reason) -> Self {
-        Self { id, reason, queued_at: Millis(0), priority: Priority::Live, rows: Vec::new(), setbacks: 0 }
+        Self {
+            id,
+            reason,
+            queued_at: Millis(0),
+            priority: Priority::Live,
+            rows: Vec::new(),
+            parcels: Vec::new(),
+            setbacks: 0,
+        }
     }
 
     pub fn of(work: Work) -> Self {
@@ -47,6 +58,14 @@ impl Job {
         }
     }
 
+    pub fn relayed(record: Record, parcel: Arc<Parcel>, now: Millis) -> Self {
+        Self { queued_at: now, parcels: vec![parcel], ..Self::of(Work::Seen(record)) }
+    }
+
+    pub fn add_row(&mut self, row: &[u8]) {
+        self.rows.push(row.into());
+    }
+
     /// What was seen may be old by the time that the job runs again.
     pub fn forget_values(&mut self) {
         if matches!(self.reason, Reason::Seen(_)) {
@@ -54,21 +73,26 @@ impl Job {
         }
     }
 
-    fn absorb(&mut self, other: Job) {
+    /// Where jobs come `in_order`, what the later one saw stands.
+    fn absorb(&mut self, other: Job, in_order: bool) {
         let same = |a: &Record, b: &Record| (&a.presence, &a.values, &a.keys) == (&b.presence, &b.values, &b.keys);
         self.reason = match (std::mem::replace(&mut self.reason, Reason::Timer), other.reason) {
             (Reason::Timer, reason) | (reason, Reason::Timer) => reason,
+            (_, seen @ Reason::Seen(_)) | (seen @ Reason::Seen(_), _) if in_order => seen,
             (Reason::Retry, _) | (_, Reason::Retry) => Reason::Retry,
             (Reason::Seen(a), Reason::Seen(b)) if same(&a, &b) && a.ended_keys == b.ended_keys => Reason::Seen(b),
             _ => Reason::Check,
         };
         self.queued_at = self.queued_at.max(other.queued_at);
         self.rows.extend(other.rows);
+        self.parcels.extend(other.parcels);
     }
 }
 
 #[derive(Default)]
 pub struct Backlog {
+    /// Set for a mirror, which sends what it saw: the records that are out, each with any later job that waits its turn.
+    out: Option<HashMap<Id, Option<Box<Job>>>>,
     ready: HashMap<Id, Job>,
     /// By priority. An id may be listed after its job has gone.
     order: [VecDeque<Id>; 2],
@@ -83,6 +107,15 @@ pub fn priority_of(row: &[u8]) -> Priority {
 }
 
 impl Backlog {
+    pub fn in_order() -> Self {
+        Self { out: Some(HashMap::default()), ..Self::default() }
+    }
+
+    /// For a row whose jobs are in hand already.
+    pub fn note_row(&mut self, row: Key, size: usize) {
+        self.rows.insert(row.into(), (size, size));
+    }
+
     pub fn add_row(&mut self, row: Key, work: Vec<Work>) {
         let row: Arc<[u8]> = row.into();
         if self.rows.contains_key(&row) {
@@ -100,9 +133,15 @@ impl Backlog {
     }
 
     pub fn add(&mut self, job: Job) {
+        if let Some(later) = self.out.as_mut().and_then(|out| out.get_mut(&job.id)) {
+            return match later {
+                Some(later) => later.absorb(job, true),
+                None => *later = Some(Box::new(job)),
+            };
+        }
         self.order[job.priority as usize].push_back(job.id.clone());
         match self.ready.entry(job.id.clone()) {
-            Entry::Occupied(mut entry) => entry.get_mut().absorb(job),
+            Entry::Occupied(mut entry) => entry.get_mut().absorb(job, self.out.is_some()),
             Entry::Vacant(entry) => drop(entry.insert(job)),
         }
     }
@@ -118,13 +157,20 @@ impl Backlog {
     /// Makes ready the jobs whose wait is over, and says when the next will be.
     pub fn recall(&mut self) -> Option<Instant> {
         while let Some(entry) = self.set_aside.first_entry().filter(|entry| *entry.key() <= Instant::now()) {
-            entry.remove().into_iter().for_each(|job| self.add(job));
+            for job in entry.remove() {
+                let later = self.come_back(&job.id);
+                [Some(job), later].into_iter().flatten().for_each(|job| self.add(job));
+            }
         }
         self.set_aside.keys().next().copied()
     }
 
+    fn come_back(&mut self, id: &Id) -> Option<Job> {
+        self.out.as_mut()?.remove(id)?.map(|later| *later)
+    }
+
     pub fn take(&mut self, most: usize) -> Vec<Job> {
-        let mut jobs = Vec::new();
+        let mut jobs = Vec::with_capacity(most.min(self.ready.len()));
         for order in &mut self.order {
             while jobs.len() < most
                 && let Some(id) = order.pop_front()
@@ -132,6 +178,7 @@ impl Backlog {
                 jobs.extend(self.ready.remove(&id));
             }
         }
+        self.out.iter_mut().for_each(|out| out.extend(jobs.iter().map(|job: &Job| (job.id.clone(), None))));
         if self.ready.is_empty() {
             self.order.iter_mut().for_each(VecDeque::clear);
         }
@@ -139,6 +186,7 @@ impl Backlog {
     }
 
     pub fn finish(&mut self, job: Job) {
+        self.come_back(&job.id).into_iter().for_each(|later| self.add(later));
         for row in job.rows {
             if let Some((size, unfinished)) = self.rows.get_mut(&row) {
                 *unfinished -= 1;

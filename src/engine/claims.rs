@@ -1,8 +1,8 @@
 //! One transaction at a time for any record. Nothing ever waits for a claim, so nothing can deadlock.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 
 use crate::record::{Id, Side, Sides};

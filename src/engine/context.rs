@@ -1,13 +1,14 @@
 //! Everything that the tasks of one opened sync share.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::RwLock;
 
 use super::claims::Claims;
 use super::drift::SchemaWatch;
+use super::relay::Relay;
 use super::{Engine, Remote, SyncSignals, layout};
 use crate::plan::{Allowance, Mapping, Moment, Parents, Restored};
 use crate::record::{Id, Millis, Print, Side, Sides};
@@ -27,6 +28,7 @@ pub struct Context {
     /// It only looks: nothing is written, and no poller runs.
     pub(super) dry: bool,
     pub(super) claims: Claims,
+    pub(super) relay: Relay,
     pub(super) allowance: Mutex<Allowance>,
     /// Read-locked from a create into a side with no link field until its link is stored. Nothing on
     /// that record says whose it is, so meanwhile it would pass for a new one.
@@ -82,6 +84,7 @@ impl Context {
             objects,
             dry,
             claims: Claims::default(),
+            relay: Relay::default(),
             allowance: Mutex::new(state.allowance().get(b"").await?.unwrap_or_default()),
             keyless_creates: Sides::default(),
             was_rebound,

@@ -94,17 +94,30 @@ impl Draft<'_> {
 pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result<Gathered, Trouble> {
     let mut gatherer = Gatherer { context, side, drafts: Vec::new(), reads: Reads::new(context) };
     gatherer.load_state(cases).await?;
-    gatherer.await_heralds();
-    gatherer.await_late_creates();
-    gatherer.read_sources().await?;
-    gatherer.find_counterparts().await?;
-    gatherer.follow_merges().await?;
-    gatherer.follow_splits().await?;
-    gatherer.read_targets().await?;
+    if context.mapping.sync.is_mirror {
+        gatherer.read_sources().await?;
+        let gone = gatherer
+            .drafts
+            .iter_mut()
+            .map(|draft| &mut *draft.situation)
+            .filter(|it| !it.source.is_live() || context.dry);
+        context.find_copies(gone.collect()).await?;
+    } else {
+        gatherer.await_heralds();
+        gatherer.await_late_creates();
+        gatherer.read_sources().await?;
+        gatherer.find_counterparts().await?;
+        gatherer.follow_merges().await?;
+        gatherer.follow_splits().await?;
+        gatherer.read_targets().await?;
+    }
     let parents = gatherer.parents().await?;
     let Gatherer { drafts, reads, .. } = gatherer;
     for draft in drafts {
-        draft.case.digest = Some(context.mapping.digest(side, &draft.situation.source));
+        // A mirror needs one only if the record fails.
+        if !(draft.polled && context.mapping.sync.is_mirror) {
+            draft.case.digest = Some(context.mapping.digest(side, &draft.situation.source));
+        }
         if !draft.polled {
             // What the poll saw has been overtaken, for any later round too.
             draft.case.job.reason = Reason::Retry;
@@ -136,14 +149,15 @@ impl<'a> Gatherer<'a> {
             claimed.extend(case.found.is_none().then_some(case));
         }
         let ids: Vec<Id> = claimed.iter().map(|case| case.job.id.clone()).collect();
-        let mut links = state.links_of(side, &ids).await?;
-        if !context.mapping.sync.sides[side].stores_key() && links.iter().any(Vec::is_empty) {
+        let is_mirror = context.mapping.sync.is_mirror;
+        let mut links = if is_mirror { vec![Vec::new(); ids.len()] } else { state.links_of(side, &ids).await? };
+        if !is_mirror && !context.mapping.sync.sides[side].stores_key() && links.iter().any(Vec::is_empty) {
             drop(context.keyless_creates[side].write().await);
             links = state.links_of(side, &ids).await?;
         }
         let tickets = state.tickets(side).get_many(&ids).await?;
         let unlinked: Vec<&Id> =
-            ids.iter().zip(&links).filter(|(_, links)| links.is_empty()).map(|(id, _)| id).collect();
+            ids.iter().zip(&links).filter(|(_, links)| links.is_empty() && !is_mirror).map(|(id, _)| id).collect();
         let mut graves = state.graves(side).get_many(&unlinked).await?.into_iter();
         let mut doubts = state.doubts(side).get_many(&unlinked).await?.into_iter();
         let ticketed: Vec<&Id> = tickets.iter().flatten().map(|ticket| &ticket.record).collect();
@@ -157,6 +171,9 @@ impl<'a> Gatherer<'a> {
             case.flight = match flights.next().flatten() {
                 Some((flight, receipt)) if receipt.is_some() || flight.deadline.is_some() => {
                     let is_free = case.claim.take(side.other(), links.iter().map(|link| &link.ids[side.other()]));
+                    if is_mirror {
+                        context.keep_copy(side, &case.job, &mut self.reads.tidying);
+                    }
                     case.found = Some(if is_free {
                         Found::Landing(Box::new(Landing { flight, receipt, links }))
                     } else {
@@ -183,6 +200,9 @@ impl<'a> Gatherer<'a> {
                 && case.ticket.as_ref().is_some_and(|it| it.fault.code == code::OUTCOME_UNKNOWN);
             situation.in_cycle = case.in_cycle || context.dry;
             situation.answer = case.ticket.as_ref().and_then(|ticket| ticket.replay.clone());
+            if let Some((answer, ticket)) = situation.answer.as_mut().zip(case.ticket.as_ref()).filter(|_| polled) {
+                answer.edits.retain(|_| ticket.digest == context.mapping.digest(side, &situation.source));
+            }
             let mut draft = Draft { case, situation, polled };
             draft.claim(side.other(), links.iter().map(|link| &link.ids[side.other()]));
             draft.situation.pairs = links.into_iter().map(|link| Pair::new(link, true)).collect();
@@ -200,7 +220,13 @@ impl<'a> Gatherer<'a> {
 
     fn need(&self, case: &Case, links: &[Link]) -> Need {
         let tried = self.tried(case);
+        let mapping = &self.context.mapping;
         match &case.job.reason {
+            Reason::Seen(record) if mapping.sync.is_mirror => match tried {
+                Some(tried) if tried == mapping.digest(self.side, record) => Need::Nothing,
+                _ if record.is_live() || self.context.keeps_copies(self.side) => Need::Counterpart,
+                _ => Need::Read,
+            },
             _ if case.ticket.is_some() && tried.is_none() => Need::Read,
             Reason::Timer => Need::Nothing,
             Reason::Seen(record) => triage(&self.context.mapping, self.side, record, links, tried),
@@ -307,14 +333,15 @@ impl<'a> Gatherer<'a> {
     async fn parents(&self) -> Result<Parents, StoreError> {
         let (mapping, side) = (&self.context.mapping, self.side);
         let mut wanted: BTreeMap<(usize, Side), BTreeSet<Id>> = BTreeMap::new();
-        for Draft { situation, .. } in &self.drafts {
+        let has_references = mapping.fields.iter().any(|field| field.spec.references.is_some());
+        for Draft { situation, .. } in self.drafts.iter().filter(|_| has_references) {
             let targets = situation.pairs.iter().flat_map(|pair| &pair.target);
             let of_targets = targets.flat_map(|target| mapping.parents(side.other(), target));
             for parent in mapping.parents(side, &situation.source).chain(of_targets) {
                 wanted.entry((parent.sync, parent.side)).or_default().insert(parent.id);
             }
         }
-        let mut parents = Parents::new();
+        let mut parents = Parents::default();
         for ((sync, side), ids) in wanted {
             let state = self.context.engine.store.sync(&self.context.engine.profile.syncs[sync].name);
             let ids = Vec::from_iter(ids);

@@ -62,7 +62,7 @@ impl Lane {
             turns: Arc::new(Semaphore::new(turns)),
             most_attempts: turns * ATTEMPTS_PER_TURN,
             attempts: JoinSet::new(),
-            backlog: Backlog::default(),
+            backlog: if sync.is_mirror { Backlog::in_order() } else { Backlog::default() },
             timers: HashSet::new(),
             next_due: Some(Millis(0)),
             lingering_since: None,
@@ -74,6 +74,7 @@ impl Lane {
 
     /// Once stopped, it returns when the calls in flight have been committed.
     pub async fn run(mut self) -> Result<(), StoreError> {
+        self.context.load_relay(self.side).await?;
         let mut rows = self.context.state.queue(self.side).pages(b"", 16);
         while let Some(page) = rows.next().await? {
             self.doorbell.rows.lock().extend(page.into_iter().map(|(row, _)| row));
@@ -101,6 +102,7 @@ impl Lane {
                     self.lingering_since = None;
                 }
                 () = self.doorbell.ring.notified() => self.next_due = Some(Millis(0)),
+            () = self.doorbell.relayed.notified() => {}
                 () = beat => {}
                 () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
@@ -108,14 +110,18 @@ impl Lane {
         while let Some(returned) = self.attempts.join_next().await {
             self.receive(returned??).await?;
         }
-        Ok(())
+        if self.context.mapping.sync.mirrored() == Some(self.side) {
+            self.context.commit_relayed(self.side).await
+        } else {
+            Ok(())
+        }
     }
 
     /// Until the target's history is read, a record that is already there would be created again.
     fn is_open(&self) -> bool {
         let is_read = |side: Side| self.context.signals().readers[side].history_read.load(Ordering::SeqCst);
         !self.context.is_paused()
-            && is_read(self.side.other())
+            && (is_read(self.side.other()) || self.context.mapping.sync.is_mirror)
             && (is_read(self.side) || self.context.mapping.sync.match_keys.is_empty())
     }
 
@@ -138,6 +144,10 @@ impl Lane {
             if let Some(work) = self.context.state.queue(self.side).get(&row).await? {
                 self.backlog.add_row(row, work);
             }
+        }
+        if self.context.mapping.sync.mirrored() == Some(self.side) {
+            let room = (4 * self.batch_size).saturating_sub(self.backlog.ready());
+            self.context.relay.take(room).into_iter().for_each(|job| self.backlog.add(job));
         }
         Ok(())
     }
@@ -182,8 +192,9 @@ impl Lane {
     }
 
     async fn receive(&mut self, returned: Returned) -> Result<(), StoreError> {
+        returned.rows.into_iter().for_each(|(row, size)| self.backlog.note_row(row, size));
         for job in returned.finished {
-            if self.timers.remove(&job.id) {
+            if !self.timers.is_empty() && self.timers.remove(&job.id) {
                 self.next_due = Some(Millis(0));
             }
             self.backlog.finish(job);

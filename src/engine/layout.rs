@@ -30,8 +30,10 @@ pub fn objects_of(profile: &Profile, sync: &SyncProfile) -> Sides<String> {
         let side = &sync.sides[side];
         let crosswalk = side.crosswalk.as_ref().map(|(source, table)| format!(" (crosswalks {source}/{table})"));
         let crosswalk = crosswalk.or_else(|| side.rest.as_ref().map(|object| format!(" ({})", object.path)));
+        // Links that a mirror has not kept up would be wrong.
+        let mode = if side.is_mirror { ", as a mirror" } else { "" };
         format!(
-            "{} in {}{}",
+            "{} in {}{}{mode}",
             side.object.to_lowercase(),
             profile.systems[side.system].name,
             crosswalk.unwrap_or_default()

@@ -6,6 +6,7 @@
 
 mod absence;
 mod attempt;
+mod audit;
 mod backlog;
 mod claims;
 mod context;
@@ -28,6 +29,7 @@ mod poller;
 mod pulse;
 mod reads;
 mod reconcile;
+mod relay;
 mod restored;
 mod retention;
 mod rota;

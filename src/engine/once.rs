@@ -69,6 +69,7 @@ impl Engine {
                 }
             }
             if state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0)
+                || self.syncs[index].relayed.load(Ordering::SeqCst) > 0
                 || state.catching_up().get(b"").await?.is_some()
             {
                 return Ok(false);

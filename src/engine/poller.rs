@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::absence::{Roll, check_absent};
@@ -103,6 +104,13 @@ impl Sink for Reader<'_> {
                 !is_repeat
             });
         }
+        if self.context.mapping.sync.is_mirror {
+            if !records.is_empty() || (self.roll.is_none() && reached.position != self.saved.position) {
+                self.context.hand_over(self.side, records, self.name, reached).await;
+                self.saved = reached.clone();
+            }
+            return Ok(());
+        }
         let priority = if self.pass.is_live() { Priority::Live } else { Priority::Bulk };
         if self.name == HISTORY {
             check_named(self.context, self.side, &records).await?;
@@ -145,8 +153,12 @@ impl<'a> Reader<'a> {
     }
 
     async fn save(&mut self, mut batch: Batch, reached: &Checkpoint) -> Result<(), StoreError> {
-        self.context.state.checkpoints(self.side).put(&mut batch, self.name, reached);
-        self.context.state.store.commit(batch).await?;
+        if self.context.mapping.sync.is_mirror {
+            self.context.hand_over(self.side, Vec::new(), self.name, reached).await;
+        } else {
+            self.context.state.checkpoints(self.side).put(&mut batch, self.name, reached);
+            self.context.state.store.commit(batch).await?;
+        }
         self.saved = reached.clone();
         Ok(())
     }
@@ -160,7 +172,9 @@ impl<'a> Reader<'a> {
         if self.cursor == Cursor::Whole && self.name != HISTORY {
             (checkpoint.position, self.roll) = (None, Some(Roll::default()));
         }
+        let turn = OptionFuture::from(context.mapping.sync.is_mirror.then(|| context.relay.reading.lock())).await;
         let outcome = (Scan { context, side, checkpoint, sink: self }).through(to, feed).await;
+        drop(turn);
         if let Some(roll) = self.roll.take().filter(|_| outcome.is_ok() && feed == Feed::Changes) {
             check_absent(context, side, roll).await?;
         }
@@ -211,12 +225,14 @@ pub async fn note_outcome(
 }
 
 pub async fn keep_reading(context: &Context, side: Side, pass: Pass) -> Result<(), StoreError> {
+    // A mirror takes no notice of its target.
+    let is_polled = !context.mapping.sync.sides[side].is_mirror;
     if pass == Pass::Sweep && context.state.history(side).get(b"").await? != Some(History::Read) {
         read_history(context, side).await?;
     }
     let (traits, own) = (context.objects[side].traits(), &context.mapping.sync.sides[side]);
     let has_look_back = !context.remote(side).profile.look_back.is_zero();
-    match (pass, traits.cursor(pass.feed())) {
+    match (pass, if is_polled { traits.cursor(pass.feed()) } else { Cursor::Unpolled }) {
         (Pass::Answers, _) if own.reach.pulls && context.mapping.sync.direction.leaves(side.other()) => {
             keep_pulling(context, side).await
         }
@@ -331,8 +347,12 @@ async fn sweep_marks(context: &Context, side: Side, pass: Pass) -> Result<(), St
 async fn read_history(context: &Context, side: Side) -> Result<(), StoreError> {
     let (state, signals) = (&context.state, &context.signals().readers[side]);
     let (mut reader, mut checkpoint) = Reader::open(context, side, Pass::Sweep, HISTORY).await?;
-    while !reader.read(&mut checkpoint, None).await? {
+    let is_polled = !context.mapping.sync.sides[side].is_mirror;
+    while is_polled && !reader.read(&mut checkpoint, None).await? {
         sleep(context.remote(side).profile.poll).await;
+    }
+    if is_polled {
+        context.until_relayed().await;
     }
     let mut batch = Batch::default();
     state.checkpoints(side).delete(&mut batch, HISTORY);

@@ -1,6 +1,6 @@
 //! The direct reads of one round. Each record is read once, in bulk with the others.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use super::intake::bury;
 use super::named::drop_void_keys;

@@ -213,7 +213,7 @@ impl<'a> Sender<'a> {
         deadline: Instant,
     ) -> Result<(), StoreError> {
         let (context, target) = (self.context, self.side.other());
-        let keyless = !context.mapping.sync.sides[target].stores_key();
+        let keyless = !context.mapping.sync.sides[target].stores_key() && !context.mapping.sync.is_mirror;
         if keyless && by_operation.contains_key(&Operation::Create) {
             self.round.keyless_creates = Some(context.keyless_creates[target].clone().read_owned().await);
         }
@@ -315,8 +315,11 @@ impl<'a> Sender<'a> {
     ) {
         let (target, source) = (self.side.other(), &situation.source);
         tracing::debug!(record = %source.id, counterpart = %written.id, operation = ?write.operation, "written");
+        let is_mirror = self.context.mapping.sync.is_mirror;
         if write.operation == Operation::Create {
             after.ids[target] = written.id;
+        }
+        if write.operation == Operation::Create && !is_mirror {
             self.unlist(self.side, source, !situation.doubts.is_empty());
             self.round.made_links = true;
         }
@@ -333,11 +336,13 @@ impl<'a> Sender<'a> {
             self.round.outcomes[case] =
                 Outcome::Ended(Verdict::failed(Fault::local(code::FIELD_NOT_KEPT, message), Ending::Permanent));
         }
-        self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
+        if !is_mirror {
+            self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
+        }
         if flight.is_some() {
             self.flights().set(&mut self.round.batch, &source.id, flight.as_ref(), None);
         }
-        if !step.sent.is_empty() && matches!(self.round.outcomes[case], Outcome::Ended(Verdict::Done)) {
+        if !write.values.is_empty() && matches!(self.round.outcomes[case], Outcome::Ended(Verdict::Done)) {
             self.flights().report(&mut self.round.batch, &source.id, &after.ids[target], written.number);
         }
         if let Some((before, now)) = step.retouched {

@@ -59,7 +59,12 @@ pub async fn settle(
     let on_ticket = |(case, verdict): &&(Case, Verdict)| case.ticket.is_some() || matches!(verdict, Verdict::Open(_));
     let ended: Vec<&(Case, Verdict)> = ended.iter().filter(on_ticket).collect();
     if ended.is_empty() {
-        return store.commit(batch).await;
+        // A mirror's next checkpoint makes this durable, and without that it is all done again.
+        return if context.mapping.sync.is_mirror {
+            store.commit_lazily(batch).await
+        } else {
+            store.commit(batch).await
+        };
     }
     let _desk = store.desk().await;
     let tickets = state.tickets(side).get_many(&ended.iter().map(|(case, _)| &case.job.id).collect::<Vec<_>>()).await?;

@@ -21,6 +21,10 @@ pub struct SyncSignals {
     pub written: AtomicU64,
     /// Changes that have left the queue.
     pub(super) handled: AtomicU64,
+    /// A mirror's changes that are in memory only.
+    pub relayed: AtomicUsize,
+    /// Rung to have its tasks start afresh.
+    pub(super) reopen: Notify,
     /// Whether each direction has worked through its first load.
     pub(super) loaded: Sides<AtomicBool>,
 }

@@ -170,13 +170,17 @@ impl Engine {
         };
         let Some(context) = stop.run_until_cancelled(opening).await.transpose()? else { return Ok(()) };
         *context.signals().problem.lock() = None;
+        context.signals().relayed.store(0, std::sync::atomic::Ordering::SeqCst);
         *context.signals().missing_fields.lock() = context.missing_fields();
 
         let (mut tasks, outer, stop) = (JoinSet::new(), stop.clone(), stop.child_token());
         let (watcher, reopen) = (context.clone(), stop.clone());
         let watch = async move {
             let looks = Side::BOTH.map(|side| watcher.watch_schema(side));
-            watcher.schema_watch.outdated.run_until_cancelled(futures_util::future::join_all(looks)).await;
+            tokio::select! {
+                _ = watcher.schema_watch.outdated.run_until_cancelled(futures_util::future::join_all(looks)) => {}
+                () = watcher.signals().reopen.notified() => {}
+            }
             reopen.cancel();
             Ok(())
         };
@@ -188,6 +192,9 @@ impl Engine {
                 let reading = async move { poller::keep_reading(&context, side, pass).await };
                 tasks.spawn(until(stop.clone(), reading).in_current_span());
             }
+        }
+        if let Some((side, context)) = context.mapping.sync.mirrored().zip(Some(context.clone())) {
+            tasks.spawn(until(stop.clone(), async move { context.keep_committing(side).await }).in_current_span());
         }
         let restored = context.clone();
         tasks.spawn(until(stop.clone(), async move { restored::catch_up(&restored).await }).in_current_span());

@@ -48,6 +48,9 @@ struct Sifter<'a> {
 
 /// `context` must be dry.
 pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Observer) -> Result<(), Trouble> {
+    if let Some(source) = context.mapping.sync.mirrored() {
+        return super::audit::audit(&context, source, purpose, observer).await;
+    }
     let scratch = context.state.store.scratch()?.sync(&context.state.name);
     if purpose == Purpose::Report {
         context.clues = scratch.clone();

@@ -193,7 +193,7 @@ async fn sync_status(tenant: &Tenant, index: usize, systems: &[SystemStatus]) ->
         name: sync.name.clone(),
         state: Health::given(&pause),
         reason: pause.or_else(|| signals.and_then(|signals| signals.trouble())),
-        pending: counts.pending,
+        pending: counts.pending + signals.map_or(0, |signals| signals.relayed.load(Ordering::Relaxed) as i64),
         retrying: counts.retrying,
         failed: counts.failed,
         lag_seconds: lag.as_secs(),

@@ -22,6 +22,8 @@ pub struct Verify {
 pub struct Verified {
     pub differences: Vec<Difference>,
     pub records_read: u64,
+    /// Syncs whose target cannot be read, so that it is taken to hold what it was sent.
+    pub unverified: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -39,6 +41,7 @@ pub struct Difference {
 
 struct Auditor<'a> {
     names: (&'a str, &'a str),
+    is_mirror: bool,
     progress: &'a Progress,
     read: &'a AtomicU64,
     differences: &'a Mutex<Vec<Difference>>,
@@ -51,16 +54,25 @@ impl Operation for Verify {
     type Output = Verified;
 
     async fn run(&self, tenants: &Tenants, progress: &Progress) -> Result<Verified, OpError> {
-        let (read, differences) = (AtomicU64::new(0), Mutex::default());
+        let (read, differences, mut unverified) = (AtomicU64::new(0), Mutex::default(), Vec::new());
         for (tenant, sync) in tenants.syncs(self.tenant.as_deref(), self.sync.as_deref())? {
             let names = (tenant.name(), tenant.profile.syncs[sync].name.as_str());
-            let auditor = Auditor { names, progress, read: &read, differences: &differences };
+            if Side::BOTH.iter().any(|&side| tenant.profile.syncs[sync].sides[side].reach.is_blind()) {
+                unverified.push(format!("{}/{}", names.0, names.1));
+            }
+            let auditor = Auditor {
+                names,
+                is_mirror: tenant.profile.syncs[sync].is_mirror,
+                progress,
+                read: &read,
+                differences: &differences,
+            };
             let purpose = if self.repair { Purpose::Repair } else { Purpose::Report };
             let engine = tenant.engine()?;
             let surveyed = async { survey(Context::open(&engine, sync, true).await?, purpose, &auditor).await };
             surveyed.await.map_err(|trouble| OpError::NotDone(format!("{}/{}: {trouble}", names.0, names.1)))?;
         }
-        Ok(Verified { differences: differences.into_inner(), records_read: read.into_inner() })
+        Ok(Verified { differences: differences.into_inner(), records_read: read.into_inner(), unverified })
     }
 }
 
@@ -71,9 +83,9 @@ impl Observer for Auditor<'_> {
     }
 
     fn planned(&self, situation: &Situation, plan: &Plan) {
-        if let Some(kind) = kind_of_difference(situation, plan) {
+        if let Some(kind) = kind_of_difference(situation, plan, self.is_mirror) {
             self.differences.lock().push(Difference {
-                counterpart: situation.pairs.first().map(|pair| pair.link.ids.right.clone()),
+                counterpart: situation.pairs.first().map(|pair| pair.link.ids[situation.side.other()].clone()),
                 fields: plan.differing.clone(),
                 repairable: plan.has_effect(),
                 ..self.difference(&situation.source.id, kind)
@@ -101,15 +113,15 @@ impl Auditor<'_> {
     }
 }
 
-/// A pair is reported from its left record only.
-fn kind_of_difference(situation: &Situation, plan: &Plan) -> Option<String> {
+/// A linked pair is reported from its left record only.
+fn kind_of_difference(situation: &Situation, plan: &Plan, is_mirror: bool) -> Option<String> {
     let Some(pair) = situation.pairs.first() else {
         let is_wanted = situation.source.is_live() && plan.has_effect();
         let kind = if situation.ambiguous.is_empty() { "missing_" } else { "ambiguous_" };
         return is_wanted.then(|| format!("{kind}{}", situation.side.other().name()));
     };
-    let target = pair.target.as_ref().filter(|_| situation.side == Side::Left)?;
-    let records = Sides { left: &situation.source, right: target };
+    let target = pair.target.as_ref().filter(|_| situation.side == Side::Left || is_mirror)?;
+    let records = Sides::from(situation.side, &situation.source, target);
     let fate = |side: Side| match records[side].presence {
         Presence::Live if !records[side].ended_keys.contains(&records[side.other()].id) => None,
         Presence::Live | Presence::Deleted => Some("deleted"),

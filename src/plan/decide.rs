@@ -19,7 +19,9 @@ const INSTANT_MILLIS: u64 = 1000;
 
 pub fn decide(mapping: &Mapping, situation: &Situation, moment: &Moment, allowance: &mut Allowance) -> Plan {
     let mut planner = Planner { mapping, situation, moment, allowance, plan: Plan::default() };
-    if let Some(winner) = &situation.winner {
+    if mapping.sync.is_mirror {
+        planner.mirrored();
+    } else if let Some(winner) = &situation.winner {
         planner.merged(winner);
     } else if situation.pairs.is_empty() {
         planner.unlinked();

@@ -207,7 +207,7 @@ impl Planner<'_> {
     }
 
     /// Whether to go ahead. If not, the question is parked.
-    fn approved(&mut self, consent: Consent, what: Destruction, question: &str, step: &mut Step) -> bool {
+    pub fn approved(&mut self, consent: Consent, what: Destruction, question: &str, step: &mut Step) -> bool {
         let (code, plural) = match what {
             Destruction::Merge => (code::MERGED, "merges"),
             _ => (code::DELETED, "deletes"),
@@ -222,7 +222,7 @@ impl Planner<'_> {
         self.may_destroy(what, plural, step)
     }
 
-    fn write(&self, operation: Operation, link: &Link, target: &Record) -> Write {
+    pub fn write(&self, operation: Operation, link: &Link, target: &Record) -> Write {
         let key = link.ids[self.situation.side].clone();
         Write { original: target.original.clone(), ..Write::new(operation, target.id.clone(), key) }
     }

@@ -1,6 +1,6 @@
 //! A sync's fields, resolved once against both schemas.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -26,6 +26,7 @@ pub struct Field {
     /// For a constant or a template, a column made up to stand for it.
     pub columns: Sides<Column>,
     compared_as: Sides<Kind>,
+    is_verbatim: bool,
 }
 
 /// A record that a reference names, on the side that the reference was read from.
@@ -127,7 +128,16 @@ impl Field {
             _ => columns[side].kind.or_like(columns[side.other()].kind),
         });
         let name = if columns.left.name.is_empty() { &columns.right.name } else { &columns.left.name }.clone();
-        Ok(Self { spec: spec.clone(), slot, name, columns, compared_as })
+        let is_text =
+            Side::BOTH.iter().all(|&side| matches!(columns[side].kind, Kind::Untyped | Kind::Text | Kind::Email));
+        Ok(Self {
+            spec: spec.clone(),
+            slot,
+            name,
+            columns,
+            compared_as,
+            is_verbatim: is_text && !translated && !spec.list,
+        })
     }
 
     /// Whether an edit on this side is carried across.
@@ -172,6 +182,13 @@ impl Field {
         edits: &[Edit],
         parents: &Parents,
     ) -> Result<Value, Snag> {
+        // Most fields are plain text on both sides, and cross as they are.
+        if let (true, Some(column)) = (self.is_verbatim && edits.is_empty(), self.spec.ends[source].column())
+            && let value @ Value::Text(text) = record.value(column)
+            && !text.trim_ascii().is_empty()
+        {
+            return Ok(value.clone());
+        }
         let target = &self.columns[source.other()];
         let invalid = |why: String| Snag::Refused(Fault::local(code::INVALID_VALUE, why));
         let unfit = |expected| invalid(format!("{} takes {expected}{}", target.name, self.origin(source)));

@@ -10,6 +10,7 @@ mod handling;
 mod link;
 mod mapping;
 mod merge;
+mod mirror;
 mod pairing;
 mod situation;
 mod triage;

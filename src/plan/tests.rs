@@ -57,7 +57,7 @@ fn situation(side: Side, link: &Link, records: &Sides<Record>) -> Situation {
 }
 
 fn plan(mapping: &Mapping, situation: &Situation) -> Plan {
-    let moment = Moment { now: NOW, sync: 0, restored: None, parents: &Parents::new() };
+    let moment = Moment { now: NOW, sync: 0, restored: None, parents: &Parents::default() };
     decide(mapping, situation, &moment, &mut Allowance::default())
 }
 

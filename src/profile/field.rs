@@ -191,6 +191,9 @@ impl Around<'_> {
             let hint = nearest(name, self.syncs.iter().map(|sync| &sync.name));
             return Err(place.error(format!("no sync is named `{name}`{hint}")));
         };
+        if self.syncs[index].is_mirror {
+            return Err(place.error(format!("`{name}` is a mirror, which keeps no links to translate an id by")));
+        }
         if self.syncs[index].systems != self.own.systems {
             return Err(place.error(format!("`{name}` must have the same left and right systems as this sync")));
         }

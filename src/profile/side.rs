@@ -26,8 +26,8 @@ pub struct SideProfile {
     pub crosswalk: Option<(String, String)>,
     pub rest: Option<Arc<RestObject>>,
     pub reach: Reach,
-    /// In a mirror's target: the column that records are upserted by, if there is one.
-    pub mirror_key: Option<usize>,
+    /// It is a mirror's target.
+    pub is_mirror: bool,
     /// The fields to read, each once.
     pub columns: Vec<String>,
     /// The columns that the sync only reads.
@@ -47,6 +47,8 @@ pub struct Reach {
     pub lists: bool,
     /// It gives a record by its id. Without that, a source is known by its last poll and a target by our last write.
     pub reads: bool,
+    /// It gives the record that holds a key.
+    pub finds: bool,
     pub stamps: bool,
     /// It says the same of an id that it never had as of one that was deleted.
     pub forgets: bool,
@@ -84,6 +86,7 @@ impl Reach {
         Self {
             lists: true,
             reads: true,
+            finds: is_keyed,
             stamps: true,
             forgets: false,
             repeat: if is_keyed { Repeat::Key } else { Repeat::Never },
@@ -101,6 +104,7 @@ impl Reach {
         Self {
             lists: object.list.is_some() && (reads || is_source),
             reads,
+            finds: reads && (object.find.is_some() || create.is_some_and(|create| create.by == Some(CreateBy::Id))),
             stamps: object.stamp.is_some(),
             forgets: true,
             repeat: match create {
@@ -200,7 +204,7 @@ impl RawSide {
             },
             crosswalk,
             rest,
-            mirror_key: None,
+            is_mirror: false,
             columns: Vec::new(),
             unwritten: Vec::new(),
             two_way: Vec::new(),
@@ -269,9 +273,12 @@ impl SideProfile {
 
     /// What a sync asks of a REST object that the object's table does not offer.
     pub(super) fn check_reach(&self, is_source: bool, is_target: bool, is_matched: bool) -> Result<(), String> {
+        if self.is_mirror && self.reach.repeat != Repeat::Key {
+            return Err(r#"a mirror upserts by a key, so this side needs a `link_field` or, in a REST API, a create with by = "id" or "upsert""#.into());
+        }
         let Some(object) = &self.rest else { return Ok(()) };
         let upserts = object.create.as_ref().is_some_and(|it| it.by == Some(CreateBy::Upsert) && !it.uses(Slot::Key));
-        let is_unnamed = self.mirror_key.is_none()
+        let is_unnamed = !self.is_mirror
             && object.answers.is_none()
             && object.create.as_ref().is_some_and(|it| it.item.is_some() && it.results.is_none());
         let needs = match self.reach {
@@ -283,6 +290,9 @@ impl SideProfile {
             Reach { reads: false, .. } if !is_source && !self.only.is_empty() => "a `read`, for `only`",
             Reach { reads: true, takes_ids: false, .. } if is_target && is_unnamed => {
                 "`create.results`, to learn the ids of a batch"
+            }
+            Reach { reads: true, finds: false, .. } if self.is_mirror => {
+                "a `find`, by which its copies are compared and deleted; or leave out its `list` and `read`"
             }
             _ if is_target && upserts && self.link_field.is_none() => {
                 "a `link_field` here, since it is created by upsert"

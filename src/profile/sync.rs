@@ -39,6 +39,11 @@ pub struct SyncProfile {
 }
 
 impl SyncProfile {
+    /// The side that a mirror copies from.
+    pub fn mirrored(&self) -> Option<Side> {
+        Side::BOTH.into_iter().find(|side| self.sides[side.other()].is_mirror)
+    }
+
     /// Whether two records with the same id are counterparts.
     pub fn shares_ids(&self) -> bool {
         Side::BOTH.iter().any(|&side| self.sides[side].reach.takes_ids && self.direction.leaves(side.other()))
@@ -70,6 +75,7 @@ choice!(RawConflict: ConflictPolicy {
     "right" => ConflictPolicy::Keep(Side::Right),
     "ask" => ConflictPolicy::Ask,
 });
+choice!(RawMode: bool { "linked" => false, "mirror" => true });
 choice!(RawConsent: Consent { "ask" => Consent::Ask, "propagate" => Consent::Propagate, "ignore" => Consent::Ignore });
 
 #[derive(Deserialize)]
@@ -93,7 +99,8 @@ impl TryFrom<Value> for RawReconcile {
 pub(super) struct RawSync {
     left: RawSide,
     right: RawSide,
-    r#match: Vec<Vec<String>>,
+    mode: Option<RawMode>,
+    r#match: Option<Vec<Vec<String>>>,
     direction: Option<RawDirection>,
     create: Option<RawCreate>,
     conflict: Option<RawConflict>,
@@ -112,6 +119,7 @@ pub(super) struct RawSync {
 pub(super) struct Outline {
     pub name: String,
     pub systems: Sides<String>,
+    pub is_mirror: bool,
     objects: Sides<String>,
 }
 
@@ -132,9 +140,27 @@ impl RawSync {
         let sides = Sides { left: &self.left, right: &self.right };
         Outline {
             name: name.into(),
+            is_mirror: self.mode.is_some_and(|mode| mode.0),
             systems: Sides::from_fn(|side| sides[side].system.clone()),
             objects: Sides::from_fn(|side| sides[side].object_name().to_lowercase()),
         }
+    }
+
+    fn is_mirror(&self, place: &Place) -> Result<bool, ProfileError> {
+        if !self.mode.is_some_and(|mode| mode.0) {
+            return Ok(false);
+        } else if self.direction.is_none_or(|raw| raw.0 == Direction::Both) {
+            return Err(place
+                .at("mode")
+                .error(r#"a mirror goes one way, so it needs direction = "to_right" or "to_left""#));
+        }
+        let keys = [
+            ("match", self.r#match.is_some()),
+            ("create", self.create.is_some()),
+            ("conflict", self.conflict.is_some()),
+            ("first_conflict", self.first_conflict.is_some()),
+        ];
+        place.refuse(&keys, "a mirror").map(|()| true)
     }
 
     pub fn validate(
@@ -147,7 +173,8 @@ impl RawSync {
         if !(1..=MOST_FIELDS).contains(&self.fields.len()) {
             return Err(place.at("fields").error(format!("a sync maps 1 to {MOST_FIELDS} fields")));
         }
-        let own = self.outline(name);
+        let (own, is_mirror) = (self.outline(name), self.is_mirror(place)?);
+        let keys = if is_mirror { Vec::new() } else { place.required("match", self.r#match)? };
         let left_object = self.left.object_name().to_owned();
         let direction = self.direction.map_or(Direction::Both, |raw| raw.0);
         let mut sides = Sides {
@@ -159,28 +186,36 @@ impl RawSync {
                 &place.at("right"),
             )?,
         };
+        Side::BOTH.into_iter().for_each(|side| sides[side].is_mirror = is_mirror && !direction.leaves(side));
         let has_stamps = sides.left.reach.stamps && sides.right.reach.stamps;
         let conflict =
             self.conflict.map_or(if has_stamps { ConflictPolicy::Latest } else { ConflictPolicy::Ask }, |raw| raw.0);
         let first_conflict = self.first_conflict.map_or(ConflictPolicy::Ask, |raw| raw.0);
         let around = Around { direction, conflict, own: &own, syncs };
         let fields = fields(self.fields, &mut sides, &around, &place.at("fields"))?;
+        if let Some(index) = fields.iter().position(|field| is_mirror && field.on_create_only) {
+            return Err(place
+                .at("fields")
+                .at(index)
+                .at("on")
+                .error("a mirror sends whole records, and cannot tell a create from an update"));
+        }
         let mut two_way = fields.iter().filter(|field| field.direction == Direction::Both);
         if !has_stamps && two_way.any(|field| [field.conflict, first_conflict].contains(&ConflictPolicy::Latest)) {
             return Err(place.at("conflict").error("`latest` needs a `stamp` on both objects"));
         }
         for side in Side::BOTH {
             let (is_source, is_target) = (direction.leaves(side), direction.leaves(side.other()));
-            let checked = sides[side].check_reach(is_source, is_target, !self.r#match.is_empty());
+            let checked = sides[side].check_reach(is_source, is_target, !keys.is_empty());
             checked.map_err(|why| place.at(side.name()).error(why))?;
         }
-        let keys = self.r#match.iter().enumerate();
+        let keys = keys.iter().enumerate();
         let keys = keys.map(|(index, names)| match_key(names, &sides.left, &fields, &place.at("match").at(index)));
         let can_create = |target: Side| sides[target].rest.as_ref().is_none_or(|object| object.create.is_some());
         let create = self.create.map_or(Direction::Both, |raw| raw.0);
         Ok(SyncProfile {
             name: name.into(),
-            is_mirror: false,
+            is_mirror,
             match_keys: keys.collect::<Result<_, _>>()?,
             create: create.filter(|source| direction.leaves(source) && can_create(source.other())),
             on_success: self

@@ -54,6 +54,8 @@ pub struct Doorbell {
     /// Queue rows that have not been picked up, most urgent first.
     pub rows: Mutex<BTreeSet<Key>>,
     pub ring: Notify,
+    /// Rung when a mirror's reader hands changes over.
+    pub relayed: Notify,
     /// Rung for the handlers when a ticket changes.
     pub errands: Notify,
 }

@@ -227,13 +227,19 @@ impl SyncState {
     }
 
     pub fn enqueue(&self, batch: &mut Batch, side: Side, priority: Priority, work: Vec<Work>, now: Millis) {
-        self.count(batch).pending += work.len() as i64;
         let mut work = work.into_iter().peekable();
         while work.peek().is_some() {
-            let row = [vec![priority as u8], serial(now)].concat();
-            self.queue(side).put(batch, &row, &work.by_ref().take(WORK_PER_ROW).collect());
+            let row = self.put_row(batch, side, priority, &work.by_ref().take(WORK_PER_ROW).collect(), now);
             batch.announcements.push((self.name.clone(), side, Some(row)));
         }
+    }
+
+    /// The lane is not told of it. Gives its name.
+    pub fn put_row(&self, batch: &mut Batch, side: Side, priority: Priority, work: &Vec<Work>, now: Millis) -> Key {
+        let row = [vec![priority as u8], serial(now)].concat();
+        self.count(batch).pending += work.len() as i64;
+        self.queue(side).put(batch, &row, work);
+        row
     }
 
     pub fn dequeue(&self, batch: &mut Batch, side: Side, row: &[u8], size: usize) {

@@ -120,7 +120,12 @@ impl Report for ListConflicts {
 impl Report for Verify {
     fn render(&self, verified: &Verified) -> String {
         let (read, all) = (counted(verified.records_read, "record"), &verified.differences);
-        if all.is_empty() {
+        if all.is_empty() && !verified.unverified.is_empty() {
+            let syncs = verified.unverified.join(", ");
+            return format!(
+                "Read {read}, and found no difference. The target of {syncs} cannot be read, so it was not compared."
+            );
+        } else if all.is_empty() {
             return format!("Read {read}. Both sides agree.");
         }
         let rows = all.iter().map(|it| {

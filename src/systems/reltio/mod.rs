@@ -50,6 +50,7 @@ struct Entities {
     source: String,
     source_table: String,
     keys: Spelling,
+    is_mirror: bool,
     page_size: PageSize,
 }
 
@@ -148,6 +149,7 @@ impl System for Reltio {
             source,
             source_table,
             keys,
+            is_mirror: side.is_mirror,
             page_size: PageSize::new(Traits::BY_CLOCK.page_size),
         }))
     }

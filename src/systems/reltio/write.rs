@@ -80,9 +80,17 @@ impl Entities {
         push_all(&mut body, ("[", "]"), items, |body, (write, edits)| self.push_item(body, write, edits));
         // With `uri`, an entity born in Reltio takes our crosswalk, and a deleted one is not made again.
         let updates = first.operation == Operation::Update;
-        let options = if updates { "partialOverride,preserveURIs,sendHidden" } else { "partialOverride" };
+        // A mirror replaces our whole slice, which clears what it leaves out.
+        let options = if updates {
+            "partialOverride,preserveURIs,sendHidden"
+        } else if self.is_mirror {
+            ""
+        } else {
+            "partialOverride"
+        };
         let checked = updates && items.iter().any(|(_, edits)| !edits.is_empty());
-        let call = Call::new(Method::POST, "/entities").query("options", options).json(body);
+        let call = Call::new(Method::POST, "/entities").json(body);
+        let call = if options.is_empty() { call } else { call.query("options", options) };
         let call = if checked { call } else { call.query("returnUriOnly", "true") };
         let parse = |body: &[u8]| {
             let mut results: Vec<_> = items.iter().map(|_| Err(Fault::malformed("an item has no result"))).collect();

@@ -40,7 +40,7 @@ impl Fields {
                 _ => Kind::Untyped,
             };
             fields.columns.push(Column {
-                updatable: fields.object.update.is_some() || side.mirror_key.is_some(),
+                updatable: fields.object.update.is_some() || side.is_mirror,
                 ..Column::writable(name, kind)
             });
             fields.is_list.push(declared == Some(FieldType::List) || side.lists.contains(&index));

@@ -138,7 +138,7 @@ impl System for Rest {
             pull: walker("pull", object.answers.as_ref().and_then(|answers| answers.pull.as_ref())),
             lists_summaries: Mutex::default(),
             two_way: side.two_way.iter().map(|&column| (column, AtomicBool::new(false))).collect(),
-            is_mirror: side.mirror_key.is_some(),
+            is_mirror: side.is_mirror,
             is_reported: object.number.is_some() || object.answers.is_some(),
             fields,
         };
