@@ -93,7 +93,7 @@ impl Attempt {
             }
         }
 
-        let (mut ended, mut again, mut wait) = (Vec::new(), Vec::new(), Duration::ZERO);
+        let (mut ended, mut again, mut wait) = (Vec::with_capacity(group.cases.len()), Vec::new(), Duration::ZERO);
         let (mut stuck, mut held): (BTreeMap<_, Stuck>, _) = (BTreeMap::new(), Vec::new());
         for (mut case, outcome) in group.cases.into_iter().zip(round.outcomes) {
             match outcome {

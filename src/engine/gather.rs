@@ -92,7 +92,7 @@ impl Draft<'_> {
 }
 
 pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result<Gathered, Trouble> {
-    let mut gatherer = Gatherer { context, side, drafts: Vec::new(), reads: Reads::new(context) };
+    let mut gatherer = Gatherer { context, side, drafts: Vec::with_capacity(cases.len()), reads: Reads::new(context) };
     gatherer.load_state(cases).await?;
     if context.mapping.sync.is_mirror {
         gatherer.read_sources().await?;
@@ -145,7 +145,9 @@ impl<'a> Gatherer<'a> {
         let (context, side, state) = (self.context, self.side, &self.context.state);
         let mut claimed = Vec::new();
         for case in cases {
-            case.found = (!case.claim.take(side, [&case.job.id])).then_some(Found::Blocked);
+            // A mirror's lane lets each record out once at a time.
+            case.found =
+                (!context.mapping.sync.is_mirror && !case.claim.take(side, [&case.job.id])).then_some(Found::Blocked);
             claimed.extend(case.found.is_none().then_some(case));
         }
         let ids: Vec<Id> = claimed.iter().map(|case| case.job.id.clone()).collect();
@@ -155,11 +157,11 @@ impl<'a> Gatherer<'a> {
             drop(context.keyless_creates[side].write().await);
             links = state.links_of(side, &ids).await?;
         }
-        let tickets = state.tickets(side).get_many(&ids).await?;
+        let tickets = state.tickets(side).get_sparse(&ids).await?;
         let unlinked: Vec<&Id> =
             ids.iter().zip(&links).filter(|(_, links)| links.is_empty() && !is_mirror).map(|(id, _)| id).collect();
-        let mut graves = state.graves(side).get_many(&unlinked).await?.into_iter();
-        let mut doubts = state.doubts(side).get_many(&unlinked).await?.into_iter();
+        let mut graves = state.graves(side).get_sparse(&unlinked).await?.into_iter();
+        let mut doubts = state.doubts(side).get_sparse(&unlinked).await?.into_iter();
         let ticketed: Vec<&Id> = tickets.iter().flatten().map(|ticket| &ticket.record).collect();
         let mut waiters = state.waiters(side).get_many(&ticketed).await?.into_iter();
         let mut flights = (Flights { context, source: side }).load(&ids).await?.into_iter();
@@ -317,7 +319,7 @@ impl<'a> Gatherer<'a> {
         let unpolled = self.drafts.iter_mut().filter(|draft| !draft.polled);
         let pairs: Vec<&mut Pair> = unpolled.flat_map(|draft| pairs_of(&mut draft.situation)).collect();
         let ids: Vec<Id> = pairs.iter().map(|pair| pair.link.ids[other].clone()).collect();
-        let tickets = self.context.state.tickets(other).get_many(&ids).await?;
+        let tickets = self.context.state.tickets(other).get_sparse(&ids).await?;
         self.reads.load(other, ids).await?;
         for (pair, ticket) in pairs.into_iter().zip(tickets) {
             pair.target = self.reads.get(other, &pair.link.ids[other]).cloned();

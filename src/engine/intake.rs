@@ -27,7 +27,7 @@ pub async fn intake(
     };
     let busy: Vec<bool> = records.iter().map(is_busy).collect();
     let links = state.links_of(side, &ids).await?;
-    let tickets = state.tickets(side).get_many(&ids).await?;
+    let tickets = state.tickets(side).get_sparse(&ids).await?;
 
     let is_behind = state.counts().get(b"").await?.is_some_and(|counts| counts.pending > 0);
     let (mut batch, mut work) = (Batch::default(), Vec::new());

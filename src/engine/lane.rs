@@ -49,6 +49,9 @@ impl Lane {
         let target = &context.remote(side.other()).profile;
         // A few more than the calls allowed, so that commits leave no call slot idle.
         let (mut turns, mut batch_size) = (target.concurrency + target.concurrency.div_ceil(2), target.batch_size);
+        if context.mapping.sync.is_mirror {
+            turns = target.concurrency + 1;
+        }
         // A crash puts a whole batch in doubt. Where each is a call and a doubt needs a person, only those in flight may be.
         let (sync, traits) = (&context.mapping.sync, context.objects[side.other()].traits());
         if sync.create.leaves(side) && sync.sides[side.other()].reach.repeat == Repeat::Never && !traits.writes_in_bulk

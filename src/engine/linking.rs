@@ -186,7 +186,7 @@ impl Gatherer<'_> {
         self.refresh_sources(&leads.iter().map(|leads| !leads.is_empty()).collect::<Vec<_>>()).await?;
         let ids: Vec<Id> = leads.iter().flatten().map(|(_, id)| id.clone()).collect();
         let links = state.links_of(other, &ids).await?;
-        let doubts = state.doubts(other).get_many(&ids).await?;
+        let doubts = state.doubts(other).get_sparse(&ids).await?;
         let holds: Vec<Clue> = ids.iter().filter(|_| side == Side::Right).map(|id| Clue::holds(id)).collect();
         let mut holders = self.context.clues.indexed(side, &holds, HOLDERS_READ).await?.into_iter();
         self.reads.load(other, ids).await?;

@@ -28,7 +28,7 @@ impl<'a> Reads<'a> {
             return Ok(());
         }
         let graves = self.context.state.graves(side);
-        let buried = graves.get_many(&ids).await?;
+        let buried = graves.get_sparse(&ids).await?;
         let mut records = if self.context.keeps_copies(side) {
             let copies = self.context.clues.copies(side).get_many(&ids).await?.into_iter().zip(&ids);
             copies.map(|(copy, id)| copy.unwrap_or_else(|| Record::absent(id.clone(), Presence::Unseen))).collect()

@@ -70,7 +70,7 @@ impl Context {
     /// `reached` is the checkpoint, of this `name`, that passes them. It waits while the lane has enough.
     pub(super) async fn hand_over(&self, side: Side, records: Vec<Record>, name: &'static str, reached: &Checkpoint) {
         let (relay, target, now) = (&self.relay, &self.remote(side.other()).profile, self.now());
-        let most = target.batch_size * target.concurrency * 2;
+        let most = target.batch_size * (target.concurrency + 1);
         self.until_relay(|| self.signals().relayed.load(Ordering::SeqCst) < most).await;
         let records = self.without_repeats(side, records, name == crate::store::HISTORY);
         let parcel = Arc::new(Parcel(records.len().into()));

@@ -57,8 +57,11 @@ struct Outgoing<'a> {
     situation: &'a Situation,
     step: Step,
     after: Link,
-    flight: Option<Flight>,
+    flight: Option<Box<Flight>>,
 }
+
+/// By operation: the writes of each call, and what each belongs to.
+type Calls<'a> = BTreeMap<Operation, Vec<(Vec<Write>, Vec<Outgoing<'a>>)>>;
 
 struct Sender<'a> {
     context: &'a Context,
@@ -78,7 +81,12 @@ impl Round {
         cases: &mut [Case],
         deadline: Instant,
     ) -> Result<Round, StoreError> {
-        let round = Round { outcomes: Vec::new(), batch: Batch::default(), made_links: false, keyless_creates: None };
+        let round = Round {
+            outcomes: Vec::with_capacity(cases.len()),
+            batch: Batch::default(),
+            made_links: false,
+            keyless_creates: None,
+        };
         let mut sender = Sender { context, side, round, nudges: Sides::default() };
         let gathered = timeout_at(deadline, gather(context, side, cases)).await;
         let gathered = match gathered.unwrap_or_else(|_| Err(Trouble::Read(side.other(), timed_out()))) {
@@ -89,7 +97,7 @@ impl Round {
         };
         sender.round.batch = gathered.tidying;
         let moment = context.moment(&gathered.parents);
-        let mut calls: BTreeMap<Operation, Vec<(Write, Outgoing)>> = BTreeMap::new();
+        let mut calls: Calls = BTreeMap::new();
         for (case, found) in gathered.found.iter().enumerate() {
             let outcome = match found {
                 Found::Blocked => Outcome::Blocked,
@@ -145,7 +153,7 @@ impl<'a> Sender<'a> {
         (case, Case { flight: old_flight, doubt, .. }): (usize, &Case),
         situation: &'a Situation,
         mut plan: Plan,
-        calls: &mut BTreeMap<Operation, Vec<(Write, Outgoing<'a>)>>,
+        calls: &mut Calls<'a>,
     ) -> Verdict {
         let state = &self.context.state;
         let (flights, id, old_flight) =
@@ -165,16 +173,25 @@ impl<'a> Sender<'a> {
                 // A record has one token at a time, so its other counterparts follow.
                 self.nudges[self.side].push(Work::Retry(id.clone()));
             } else if let Some((mut write, after)) = step.write.take() {
-                let flight =
-                    flights.are_kept().then(|| flights.take_off(old_flight, situation, &write, &after, &step.sent));
+                let flight = flights
+                    .are_kept()
+                    .then(|| Box::new(flights.take_off(old_flight, situation, &write, &after, &step.sent)));
                 if let Some(flight) = &flight {
                     flights.set(&mut self.round.batch, id, old_flight, Some(flight));
                     (write.token, has_taken_off) = (flight.token.clone(), true);
                 }
-                calls
-                    .entry(write.operation)
-                    .or_default()
-                    .push((write, Outgoing { case, situation, step, after, flight }));
+                let (calls, size) = (
+                    calls.entry(write.operation).or_default(),
+                    self.context.remote(self.side.other()).profile.batch_size,
+                );
+                if calls.last().is_none_or(|(writes, _)| writes.len() == size) {
+                    let room = size.min(self.round.outcomes.capacity() - case);
+                    calls.push((Vec::with_capacity(room), Vec::with_capacity(room)));
+                }
+                if let Some((writes, outgoing)) = calls.last_mut() {
+                    writes.push(write);
+                    outgoing.push(Outgoing { case, situation, step, after, flight });
+                }
             } else {
                 step.then.into_iter().for_each(|(side, work)| self.nudges[side].push(work));
             }
@@ -207,26 +224,17 @@ impl<'a> Sender<'a> {
         }
     }
 
-    async fn send(
-        &mut self,
-        by_operation: BTreeMap<Operation, Vec<(Write, Outgoing<'a>)>>,
-        deadline: Instant,
-    ) -> Result<(), StoreError> {
+    async fn send(&mut self, by_operation: Calls<'a>, deadline: Instant) -> Result<(), StoreError> {
         let (context, target) = (self.context, self.side.other());
         let keyless = !context.mapping.sync.sides[target].stores_key() && !context.mapping.sync.is_mirror;
         if keyless && by_operation.contains_key(&Operation::Create) {
             self.round.keyless_creates = Some(context.keyless_creates[target].clone().read_owned().await);
         }
-        let outgoing = || by_operation.values().flatten().map(|(_, outgoing)| outgoing);
+        let calls: Vec<_> = by_operation.into_values().flatten().collect();
+        let outgoing = || calls.iter().flat_map(|(_, outgoing)| outgoing);
         let destroys = outgoing().any(|outgoing| !outgoing.step.destroys.is_empty());
         self.store_intents(outgoing().filter_map(Outgoing::intent).collect(), destroys).await?;
 
-        let mut calls: Vec<(Vec<Write>, Vec<Outgoing>)> = Vec::new();
-        for mut items in by_operation.into_values().map(|items| items.into_iter().peekable()) {
-            while items.peek().is_some() {
-                calls.push(items.by_ref().take(context.remote(target).profile.batch_size).unzip());
-            }
-        }
         let replies =
             join_all(calls.iter().map(|(writes, _)| timeout_at(deadline, context.objects[target].write(writes))));
         for (call, (reply, (writes, outgoing))) in replies.await.into_iter().zip(calls).enumerate() {
@@ -340,7 +348,7 @@ impl<'a> Sender<'a> {
             self.context.state.set_link(&mut self.round.batch, step.link.as_ref().or(step.before.as_ref()), &after);
         }
         if flight.is_some() {
-            self.flights().set(&mut self.round.batch, &source.id, flight.as_ref(), None);
+            self.flights().set(&mut self.round.batch, &source.id, flight.as_deref(), None);
         }
         if !write.values.is_empty() && matches!(self.round.outcomes[case], Outcome::Ended(Verdict::Done)) {
             self.flights().report(&mut self.round.batch, &source.id, &after.ids[target], written.number);
@@ -385,7 +393,7 @@ impl<'a> Sender<'a> {
         let is_refused =
             fault.landed() == Landed::No && (rules.decide(fault).1 == Then::Park || fault.cause == Cause::Stale);
         if flight.is_some() && is_refused && situation.doubts.is_empty() {
-            self.flights().set(&mut self.round.batch, &situation.source.id, flight.as_ref(), None);
+            self.flights().set(&mut self.round.batch, &situation.source.id, flight.as_deref(), None);
         }
         step.destroys.iter().for_each(|&what| self.context.allowance.lock().refund(what));
         if fault.landed() != Landed::No && !step.sent.is_empty() {

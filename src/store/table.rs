@@ -9,6 +9,8 @@ use serde::de::DeserializeOwned;
 use super::{Counts, Key, Op, Scan, Store, StoreError};
 use crate::record::Side;
 
+const FEW_NAMES: usize = 16;
+
 /// Rows that there are millions of are packed. The rest are JSON, which can gain a field without a migration.
 #[derive(Clone, Copy)]
 enum Codec {
@@ -64,6 +66,14 @@ impl<V: Serialize + DeserializeOwned + 'static> Table<V> {
         }
         let rows = self.store.0.backend.get(names.iter().map(|name| self.key(name)).collect()).await?;
         rows.into_iter().map(|row| row.map(|bytes| self.codec.decode(&bytes)).transpose()).collect()
+    }
+
+    /// As `get_many`, for a table that is usually empty: one look then answers for all.
+    pub async fn get_sparse(&self, names: &[impl AsRef<[u8]>]) -> Result<Vec<Option<V>>, StoreError> {
+        if names.len() > FEW_NAMES && self.first().await?.is_none() {
+            return Ok(names.iter().map(|_| None).collect());
+        }
+        self.get_many(names).await
     }
 
     /// For each of `starts`, the first `limit` rows whose names begin with it.

@@ -14,6 +14,7 @@ pub fn plain(raw: &RawValue) -> Value {
     match text.as_bytes().first() {
         Some(b'n') => Value::Null,
         Some(b't' | b'f') => Value::text(text),
+        Some(b'"') if !text.contains('\\') => Value::text(&text[1..text.len() - 1]),
         Some(b'"') => serde_json::from_str(text).map_or(Value::Compound, Value::Text),
         _ => plain_decimal(text).map_or(Value::Compound, Value::Text),
     }
@@ -24,7 +25,14 @@ pub fn text(raw: &RawValue) -> Option<Text> {
 }
 
 pub fn push_string(json: &mut Vec<u8>, text: &str) {
-    serde_json::to_writer(json, text).expect("writing to a vector cannot fail");
+    // With no early way out, this test is done many bytes at a time.
+    if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
+        return serde_json::to_writer(json, text).expect("writing to a vector cannot fail");
+    }
+    json.reserve(text.len() + 2);
+    json.push(b'"');
+    json.extend_from_slice(text.as_bytes());
+    json.push(b'"');
 }
 
 /// Appends `open`, the items with commas between them, and `close`.

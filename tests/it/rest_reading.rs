@@ -61,7 +61,7 @@ async fn a_profile_that_misreads_its_api_is_named_with_the_shape_and_syncs_nothi
         ),
         (
             "id = \"/uuid\"\nlist = { items = \"data\" }",
-            "`id` finds nothing usable at /uuid in {at: number, id: number",
+            "`id` finds nothing usable at /uuid of an item in {data: [{at: number, id: number",
         ),
         (r#"list = { query = { s = "{since}" }, items = "data", sequence = "/n" }"#, "`sequence` finds nothing"),
         (r#"list = { query = { limit = "{limit}" }, items = "data", next = "/meta/nxt" }"#, "`next` finds nothing"),

@@ -97,6 +97,10 @@ impl Default for Hub {
 /// These stand for people at their keyboards, so a name or an id that is not there is a mistake in the caller.
 /// `Phone[Work]` names the number in that row, and `A;B` is two values.
 impl Hub {
+    pub fn add_type(&mut self, name: &'static str, strings: &[&str]) {
+        self.types.insert(name, strings.iter().map(|name| (name.to_string(), "String")).collect());
+    }
+
     pub fn add_attribute(&mut self, entity_type: &str, name: &str, kind: &'static str) {
         self.types.get_mut(entity_type).expect("a known type").insert(name.into(), kind);
     }

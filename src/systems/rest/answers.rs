@@ -60,8 +60,9 @@ impl Resource {
         };
         let place = position.and_then(|text| serde_json::from_str(text).ok());
         let pulled = |item: &Item| {
-            let pulled_as = Some(Print::of(item.raw.get().as_bytes()));
-            Ok(receipt(answers, item.raw)?.map(|receipt| Receipt { pulled_as, ..receipt }))
+            let answer = item.picked[0].unwrap_or(RawValue::NULL);
+            let pulled_as = Some(Print::of(answer.get().as_bytes()));
+            Ok(receipt(answers, answer)?.map(|receipt| Receipt { pulled_as, ..receipt }))
         };
         let step = walker.step(place, true, &pulled).await?;
         step.skipped.iter().for_each(|fault| tracing::warn!(%fault, "an answer is left out"));

@@ -20,6 +20,7 @@ pub struct Outgoing<'a> {
 /// What goes into a member of `{record}`.
 enum Member<'a> {
     Column(usize, &'a crate::record::Value),
+    Word(Word),
     Json(Vec<u8>),
 }
 
@@ -36,7 +37,7 @@ impl<'a> Outgoing<'a> {
         }
         let record = if self.write.operation <= Operation::Update { self.record()? } else { Vec::new() };
         use_it(&|slot| match slot {
-            Slot::Record => Some(Filling::Json(record.clone())),
+            Slot::Record => Some(Filling::Json(&record)),
             slot => self.word(slot).map(Filling::Word),
         })
     }
@@ -59,17 +60,14 @@ impl<'a> Outgoing<'a> {
 
     fn record(&self) -> Result<Vec<u8>, Fault> {
         let (fields, write) = (&self.resource.fields, self.write);
-        let mut members: Vec<(&Pointer, Member)> = write
-            .values
-            .iter()
-            .map(|(column, value)| (&fields.pointers[*column], Member::Column(*column, value)))
-            .collect();
+        let mut members: Vec<(&Pointer, Member)> = Vec::with_capacity(write.values.len() + 1);
+        members.extend(
+            write.values.iter().map(|(column, value)| (&fields.pointers[*column], Member::Column(*column, value))),
+        );
         // A record that is replaced unread would otherwise lose its link field.
         let is_replaced = self.writing.is_whole && self.original.is_none() && !write.key.is_empty();
         if let Some(pointer) = fields.link_field.as_ref().filter(|_| write.store_key || is_replaced) {
-            let mut json = Vec::new();
-            push_word(&mut json, &fields.word(&write.key, pointer));
-            members.push((pointer, Member::Json(json)));
+            members.push((pointer, Member::Word(fields.word(&write.key, pointer))));
         }
         for (pointer, outline) in &self.writing.with {
             let json = calls::json(outline, &|slot| self.word(slot).map(Filling::Word))?;
@@ -78,9 +76,10 @@ impl<'a> Outgoing<'a> {
         }
         let push = |out: &mut Vec<u8>, member: Member| match member {
             Member::Column(column, value) => fields.push_value(out, column, value),
+            Member::Word(word) => push_word(out, &word),
             Member::Json(json) => out.extend(json),
         };
-        let mut out = Vec::with_capacity(32 * members.len());
+        let mut out = Vec::with_capacity(48 * members.len());
         let original = self.original.as_ref().map(|original| original.json);
         let whole = original.filter(|_| self.writing.is_whole);
         if whole.is_none() && members.iter().all(|(pointer, _)| pointer.0.len() == 1) {

@@ -10,15 +10,15 @@ use crate::systems::json::{push_all, push_string};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub enum Filling {
+pub enum Filling<'a> {
     Word(Word),
     /// An array in a body, and elsewhere a list with commas.
     Words(Vec<Word>),
-    Json(Vec<u8>),
+    Json(&'a [u8]),
 }
 
 /// None leaves out the query parameter, the header or the member that holds the placeholder.
-pub type Fill<'a> = &'a dyn Fn(Slot) -> Option<Filling>;
+pub type Fill<'f, 'a> = &'f dyn Fn(Slot) -> Option<Filling<'a>>;
 
 pub fn call(request: &Request, fill: Fill) -> Result<Call, Fault> {
     let path = text(&request.path, fill, true)?;
@@ -84,35 +84,52 @@ pub fn text(pattern: &Pattern, fill: Fill, is_path: bool) -> Result<Option<Strin
 
 pub fn json(outline: &Outline, fill: Fill) -> Result<Option<Vec<u8>>, Fault> {
     let mut out = Vec::new();
+    Ok(push_json(&mut out, outline, fill)?.then_some(out))
+}
+
+/// False if it is left out.
+pub fn push_json(out: &mut Vec<u8>, outline: &Outline, fill: Fill) -> Result<bool, Fault> {
     match outline {
         Outline::Literal(json) => out.extend(json.as_bytes()),
         Outline::Text(Pattern(pieces)) if let [Piece::Slot(slot)] = pieces[..] => match fill(slot) {
-            Some(Filling::Word(word)) => push_word(&mut out, &word),
-            Some(Filling::Words(words)) => push_all(&mut out, ("[", "]"), &words, push_word),
-            Some(Filling::Json(json)) => return Ok(Some(json)),
-            None => return Ok(None),
+            Some(Filling::Word(word)) => push_word(out, &word),
+            Some(Filling::Words(words)) => push_all(out, ("[", "]"), &words, push_word),
+            Some(Filling::Json(json)) => out.extend(json),
+            None => return Ok(false),
         },
         Outline::Text(pattern) => {
             // The items of some batches are requests, each with a path.
             let is_path = matches!(pattern.0.first(), Some(Piece::Text(start)) if start.starts_with('/'));
-            let Some(text) = text(pattern, fill, is_path)? else { return Ok(None) };
-            push_string(&mut out, &text);
+            let Some(text) = text(pattern, fill, is_path)? else { return Ok(false) };
+            push_string(out, &text);
         }
-        Outline::List(items) => {
-            let items = items.iter().map(|item| json(item, fill)).collect::<Result<Vec<_>, _>>()?;
-            push_all(&mut out, ("[", "]"), items.into_iter().flatten(), |out, item| out.extend(item));
+        Outline::List(items) => push_members(out, *b"[]", items.iter().map(|item| (None, item)), fill)?,
+        Outline::Table(members) => push_members(out, *b"{}", members.iter().map(|(name, it)| (Some(name), it)), fill)?,
+    }
+    Ok(true)
+}
+
+fn push_members<'o>(
+    out: &mut Vec<u8>,
+    [open, close]: [u8; 2],
+    members: impl Iterator<Item = (Option<&'o String>, &'o Outline)>,
+    fill: Fill,
+) -> Result<(), Fault> {
+    out.push(open);
+    let start = out.len();
+    for (name, member) in members {
+        let before = out.len();
+        out.extend((before > start).then_some(b','));
+        if let Some(name) = name {
+            push_string(out, name);
+            out.push(b':');
         }
-        Outline::Table(members) => {
-            let members = members.iter().map(|(name, it)| Ok(json(it, fill)?.map(|json| (name, json))));
-            let members = members.collect::<Result<Vec<_>, Fault>>()?;
-            push_all(&mut out, ("{", "}"), members.into_iter().flatten(), |out, (name, json)| {
-                push_string(out, name);
-                out.push(b':');
-                out.extend(json);
-            });
+        if !push_json(out, member, fill)? {
+            out.truncate(before);
         }
     }
-    Ok(Some(out))
+    out.push(close);
+    Ok(())
 }
 
 pub fn push_word(out: &mut Vec<u8>, Word(text, is_bare): &Word) {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::picker::Picker;
 use crate::http::Reply;
 use crate::profile::rest::{Flag, Location, Pointer};
 use crate::record::Text;
@@ -15,93 +15,14 @@ use crate::systems::json::{self, Members, push_all, push_string};
 const SHAPE_DEPTH: usize = 3;
 const SHAPE_MEMBERS: usize = 25;
 
-/// Finds several pointers in one pass.
-#[derive(Default)]
-pub struct Picker {
-    /// The pointers, by their place in the list, that end here.
-    ends: Vec<usize>,
-    /// In the order of their names.
-    below: Vec<(Text, Picker)>,
-    count: usize,
-}
-
-pub type Picked<'a> = Vec<Option<&'a RawValue>>;
-
-impl Picker {
-    /// A pointer that is none finds nothing.
-    pub fn new<'p>(pointers: impl IntoIterator<Item = Option<&'p Pointer>>) -> Self {
-        let mut root = Self::default();
-        for pointer in pointers {
-            let place = root.count;
-            root.count += 1;
-            if let Some(pointer) = pointer {
-                pointer.0.iter().fold(&mut root, |node, step| node.child(step)).ends.push(place);
-            }
-        }
-        root
-    }
-
-    fn child(&mut self, name: &str) -> &mut Picker {
-        let place = self.place_of(name).unwrap_or_else(|place| {
-            self.below.insert(place, (name.into(), Picker::default()));
-            place
-        });
-        &mut self.below[place].1
-    }
-
-    fn place_of(&self, name: &str) -> Result<usize, usize> {
-        self.below.binary_search_by(|(known, _)| (known.len(), known.as_str()).cmp(&(name.len(), name)))
-    }
-
-    pub fn pick<'a>(&self, document: &'a RawValue) -> Picked<'a> {
-        let mut picked = vec![None; self.count];
-        self.visit(document, &mut picked);
-        picked
-    }
-
-    fn visit<'a>(&self, raw: &'a RawValue, picked: &mut Picked<'a>) {
-        self.ends.iter().for_each(|&place| picked[place] = Some(raw));
-        if !self.below.is_empty() && raw.get().starts_with(['{', '[']) {
-            // It has been parsed once already, so this cannot fail.
-            let _ = serde_json::Deserializer::from_str(raw.get()).deserialize_any(Picking(self, picked));
-        }
-    }
-}
-
-struct Picking<'p, 'a>(&'p Picker, &'p mut Picked<'a>);
-
-impl<'a> Visitor<'a> for Picking<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object or an array")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut members: A) -> Result<(), A::Error> {
-        while let Some(name) = members.next_key::<Text>()? {
-            match self.0.place_of(&name) {
-                Ok(place) => self.0.below[place].1.visit(members.next_value()?, self.1),
-                Err(_) => drop(members.next_value::<IgnoredAny>()?),
-            }
-        }
-        Ok(())
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<(), A::Error> {
-        let mut index = 0;
-        while let Some(item) = items.next_element()? {
-            self.0.place_of(&index.to_string()).into_iter().for_each(|place| self.0.below[place].1.visit(item, self.1));
-            index += 1;
-        }
-        Ok(())
-    }
-}
-
 pub fn parse(body: &[u8]) -> Result<&RawValue, Fault> {
     Ok(serde_json::from_slice(body)?)
 }
 
 pub fn at<'a>(document: &'a RawValue, pointer: &Pointer) -> Option<&'a RawValue> {
+    if pointer.0.is_empty() {
+        return Some(document);
+    }
     Picker::new([Some(pointer)]).pick(document).pop().flatten()
 }
 

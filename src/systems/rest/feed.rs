@@ -136,14 +136,14 @@ impl Resource {
     pub(super) async fn inspect(&mut self, side: &SideProfile) -> Result<(), Fault> {
         let Some(list) = self.list.clone().filter(|_| side.reach.lists) else { return Ok(()) };
         let object = self.fields.object.clone();
-        let look = |item: &Item| {
-            let record = self.fields.record(item.id.clone(), item.picked);
-            let has_stamp =
-                object.stamp.is_none() || record.stamp.0 != 0 || item.picked[1].is_some_and(|it| it.get() == "null");
-            Ok((record.is_live() && !item.is_tombstone)
-                .then(|| (record.id, Fields::unshown(item.picked), has_stamp, item.raw.to_owned())))
-        };
-        let sample: Vec<_> = list.first_page(&look).await?.into_iter().flatten().collect();
+        let records = Walker::sample(&self.rest, &list.listing, &object.time_zone).await?;
+        let sample = records.iter().filter_map(|(id, raw)| {
+            let picked = self.fields.pick(raw);
+            let record = self.fields.record(id.clone(), &picked);
+            let has_stamp = record.stamp.0 != 0 || picked[1].is_some_and(|it| it.get() == "null");
+            record.is_live().then(|| (record.id, Fields::unshown(&picked), has_stamp, &**raw))
+        });
+        let sample: Vec<_> = sample.collect();
         let Some((_, unshown, _, first)) = sample.first() else { return Ok(()) };
         let mut unshown: Vec<usize> =
             unshown.iter().copied().filter(|column| sample.iter().all(|it| it.1.contains(column))).collect();

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
-use super::document::{self, Picker, Word, is_raised, scalar};
+use super::document::{self, Word, is_raised, scalar};
+use super::picker::Picker;
 use crate::profile::SideProfile;
 use crate::profile::rest::{FieldType, Pointer, RestObject};
 use crate::record::{Column, Id, Kind, Millis, Presence, Record, Text, Value, plain_decimal, read_stamp};

@@ -9,6 +9,7 @@ mod feed;
 mod fields;
 mod login;
 mod mark;
+mod picker;
 mod read;
 mod sheet;
 mod walk;
@@ -130,12 +131,13 @@ impl System for Rest {
         let walker = |key: &str, listing: Option<&Listing>| {
             listing.map(|it| Walker::new(self, key, it, &object.time_zone, &fields.wanted(&it.record)))
         };
+        let pull = object.answers.as_ref().and_then(|answers| answers.pull.as_ref());
         let mut resource = Resource {
             rest: self.clone(),
             list: walker("list", object.list.as_ref().filter(|_| side.reach.lists)),
             changes: walker("changes", object.changes.as_ref()),
             deletions: walker("deletions", object.deletions.as_ref().filter(|_| side.reach.lists)),
-            pull: walker("pull", object.answers.as_ref().and_then(|answers| answers.pull.as_ref())),
+            pull: pull.map(|it| Walker::new(self, "pull", it, &object.time_zone, &[Some(it.record.clone())])),
             lists_summaries: Mutex::default(),
             two_way: side.two_way.iter().map(|&column| (column, AtomicBool::new(false))).collect(),
             is_mirror: side.is_mirror,
@@ -155,13 +157,14 @@ impl System for Rest {
             .get(object)
             .ok_or_else(|| schema_mismatch(format!("the system has no object {object}")))?;
         let Some(list) = &described.list else { return Ok(Vec::new()) };
-        let names =
-            |item: &sheet::Item| Ok(document::at(item.raw, &list.record).map(document::leaves).unwrap_or_default());
-        let names = Walker::new(self, "list", list, &described.time_zone, &[]).first_page(&names).await?.concat();
+        let names = Walker::sample(self, list, &described.time_zone)
+            .await?
+            .into_iter()
+            .flat_map(|(_, record)| document::leaves(&record));
         let is_own = |name: &String| {
             [Some(&described.id), described.stamp.as_ref()].contains(&Pointer::parse(name).ok().as_ref())
         };
-        let names = names.into_iter().filter(|name| !is_own(name)).collect::<std::collections::BTreeSet<_>>();
+        let names = names.filter(|name| !is_own(name)).collect::<std::collections::BTreeSet<_>>();
         Ok(names.into_iter().map(|name| Column::writable(name, Kind::Untyped).into()).collect())
     }
 

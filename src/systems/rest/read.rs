@@ -120,7 +120,7 @@ impl Resource {
         &self,
         lookup: &Lookup,
         key: &str,
-        fill: &(dyn Fn(Slot) -> Option<Filling> + Sync),
+        fill: &(dyn Fn(Slot) -> Option<Filling<'static>> + Sync),
     ) -> Result<Vec<Record>, Fault> {
         let parse = |reply: &Reply| {
             let body = document::parse(&reply.body)?;

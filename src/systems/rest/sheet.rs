@@ -5,7 +5,8 @@ use jiff::tz::TimeZone;
 use serde_json::value::RawValue;
 use url::Url;
 
-use super::document::{self, Picker, Word, is_raised, not_found, scalar};
+use super::document::{self, Word, is_raised, not_found, scalar};
+use super::picker::{Harvest, Picker};
 use super::walk::Make;
 use crate::http::Reply;
 use crate::profile::rest::{Listing, Location, Order, Paging, Pointer};
@@ -19,14 +20,15 @@ const OWN_POINTERS: usize = 4;
 pub struct SheetReader {
     listing: Listing,
     zone: TimeZone,
-    of_page: Picker,
-    of_item: Picker,
+    picker: Picker,
+    /// How many pointers each item has.
+    stride: usize,
 }
 
 pub struct Item<'a> {
     pub id: Id,
     pub is_tombstone: bool,
-    pub raw: &'a RawValue,
+
     pub picked: &'a [Option<&'a RawValue>],
 }
 
@@ -108,9 +110,11 @@ impl SheetReader {
         let key = if let Paging::Keyset(at) = &listing.paging { Some(at) } else { None };
         let own: [_; OWN_POINTERS] =
             [Some(&listing.id), listing.order_at().map(|it| it.1), key, listing.tombstone.as_ref().map(|it| &it.at)];
+        let of_item = Picker::new(own.into_iter().chain(wanted.iter().map(Option::as_ref)));
         Self {
-            of_page: Picker::new([Some(&listing.items), next, token, total, listing.more.as_ref().map(|it| &it.at)]),
-            of_item: Picker::new(own.into_iter().chain(wanted.iter().map(Option::as_ref))),
+            picker: Picker::new([next, token, total, listing.more.as_ref().map(|it| &it.at)])
+                .with_items(&listing.items, of_item),
+            stride: OWN_POINTERS + wanted.len(),
             listing: listing.clone(),
             zone: zone.clone(),
         }
@@ -119,35 +123,36 @@ impl SheetReader {
     /// `latest` is the highest stamp that can be true.
     pub fn read<T>(&self, reply: &Reply, latest: i64, make: Make<'_, T>) -> Result<Sheet<T>, Fault> {
         let listing = &self.listing;
-        let body = if reply.status == 204 { RawValue::NULL } else { document::parse(&reply.body)? };
-        let picked = self.of_page.pick(body);
-        let items = match picked[0] {
-            _ if reply.status == 204 => Some(Vec::new()),
-            None => listing.omits_empty.then(Vec::new),
-            Some(raw) if raw.get() == "null" => Some(Vec::new()),
-            Some(raw) => document::items(raw),
-        };
-        let items = items.ok_or_else(|| not_found("items", &listing.items, Some(body)))?;
+        let (body, text) =
+            (|| document::parse(&reply.body).ok(), str::from_utf8(&reply.body).map_err(Fault::malformed)?);
+        let Harvest { picked, items, is_misplaced } =
+            self.picker.harvest(if reply.status == 204 { "{}" } else { text })?;
+        let items = items.or_else(|| (reply.status == 204 || (listing.omits_empty && !is_misplaced)).then(Vec::new));
+        let items = items.ok_or_else(|| not_found("items", &listing.items, body()))?;
         let word = |location: Option<&Location>, raw| match location? {
             Location::Header(name) if name.eq_ignore_ascii_case("link") => next_link(reply),
             Location::Body(_) => Word::of(raw),
             header => Word::at(header, reply, None),
         };
         let next =
-            if listing.paging == Paging::Unstated { next_link(reply) } else { word(listing.next_at(), picked[1]) };
+            if listing.paging == Paging::Unstated { next_link(reply) } else { word(listing.next_at(), picked[0]) };
         let next = next.filter(|word| *word != Word("false".into(), true));
         // A Content-Range ends in the total.
-        let total = word(listing.total.as_ref(), picked[3]).and_then(|it| it.0.rsplit('/').next()?.parse().ok());
-        let is_guessing = next.is_none() && picked[1].is_none() && listing.more.is_none() && !items.is_empty();
+        let total = word(listing.total.as_ref(), picked[2]).and_then(|it| it.0.rsplit('/').next()?.parse().ok());
+        let is_guessing = matches!(listing.paging, Paging::Unstated | Paging::Url(_) | Paging::Cursor(_))
+            && next.is_none()
+            && picked[0].is_none()
+            && listing.more.is_none()
+            && !items.is_empty();
         let mut sheet = Sheet {
             body: reply.body.clone(),
-            items: Vec::with_capacity(items.len()),
-            count: items.len(),
-            stray_next: (is_guessing && listing.token_at().is_none()).then(|| stray_next(body, 1)).flatten(),
+            items: Vec::with_capacity(items.len() / self.stride),
+            count: items.len() / self.stride,
+            stray_next: (is_guessing && listing.token_at().is_none()).then(|| stray_next(body()?, 1)).flatten(),
             next,
-            more: listing.more.as_ref().zip(picked[4]).map(|(flag, raw)| is_raised(flag, Some(raw))),
+            more: listing.more.as_ref().zip(picked[3]).map(|(flag, raw)| is_raised(flag, Some(raw))),
             total,
-            token: word(listing.token_at(), picked[2]),
+            token: word(listing.token_at(), picked[1]),
             ..Sheet::empty(reply.url.clone())
         };
         self.read_items(&items, latest, make, &mut sheet)?;
@@ -156,14 +161,16 @@ impl SheetReader {
 
     fn read_items<T>(
         &self,
-        items: &[&RawValue],
+        items: &[Option<&RawValue>],
         latest: i64,
         make: Make<'_, T>,
         sheet: &mut Sheet<T>,
     ) -> Result<(), Fault> {
         let (listing, mut has_order) = (&self.listing, false);
-        for (index, &raw) in items.iter().enumerate() {
-            let picked = self.of_item.pick(raw);
+        let body = sheet.body.clone();
+        let lacks =
+            |key: &str, at: &Pointer| not_found(key, format_args!("{at} of an item"), document::parse(&body).ok());
+        for (index, picked) in items.chunks(self.stride).enumerate() {
             let text = scalar(picked[1]);
             let value = text.as_ref().and_then(|text| match listing.order {
                 Order::Stamp { .. } => read_stamp(text, &self.zone),
@@ -178,23 +185,23 @@ impl SheetReader {
                     sheet.highest = Some((value, text));
                 }
             }
-            if index + 1 == items.len() {
+            if index + 1 == sheet.count {
                 (sheet.last_key, sheet.last_stamp) = (Word::of(picked[2]), Word::of(picked[1]));
             }
             let Some(id) = scalar(picked[0]) else {
-                sheet.skipped = Some(not_found("id", &listing.id, Some(raw)));
+                sheet.skipped.get_or_insert_with(|| lacks("id", &listing.id));
                 continue;
             };
             sheet.print = sheet.print.then(id.as_bytes()).then(&value.unwrap_or(0).to_le_bytes());
             let is_tombstone = listing.tombstone.as_ref().is_some_and(|flag| is_raised(flag, picked[3]));
-            match make(&Item { id, is_tombstone, raw, picked: &picked[OWN_POINTERS..] }) {
+            match make(&Item { id, is_tombstone, picked: &picked[OWN_POINTERS..] }) {
                 Ok(item) => sheet.items.push(item),
                 Err(fault) => sheet.skipped = Some(fault),
             }
         }
         match (listing.order_at(), &sheet.skipped) {
             (_, Some(fault)) if sheet.items.is_empty() => Err(fault.clone()),
-            (Some((key, at)), _) if !has_order && !items.is_empty() => Err(not_found(key, at, Some(items[0]))),
+            (Some((key, at)), _) if !has_order && !items.is_empty() => Err(lacks(key, at)),
             _ => Ok(()),
         }
     }

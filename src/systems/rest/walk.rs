@@ -15,13 +15,14 @@ use super::mark::Mark;
 use super::sheet::{Item, Sheet, SheetReader};
 use crate::http::{Call, Reply};
 use crate::profile::rest::{Listing, Location, Order, Paging, Pointer, Slot};
-use crate::record::{Clock, Millis, Print, StampFormat};
+use crate::record::{Clock, Id, Millis, Print, StampFormat};
 use crate::retry::{Cause, Fault, code};
 
 /// A page's link or cursor that is refused after this long may simply have expired.
 const TURN_LIFE: Duration = Duration::from_secs(30);
 /// Fewer records than this with one stamp are not taken for a page that was cut short.
 const SUSPICIOUS_TIES: usize = 10;
+const SAMPLED: usize = 100;
 const CLOCK_SLACK: Duration = Duration::from_secs(60);
 
 pub struct Walker {
@@ -103,8 +104,19 @@ impl Walker {
         self.call(&Mark::default(), &Turn::default(), limit)
     }
 
-    pub async fn first_page<T>(&self, make: Make<'_, T>) -> Result<Vec<T>, Fault> {
-        Ok(self.fetch(self.first_call(self.listing.page_size.min(100))?, make).await?.items)
+    /// The first records, tombstones aside.
+    pub async fn sample(rest: &Rest, list: &Listing, zone: &TimeZone) -> Result<Vec<(Id, Box<RawValue>)>, Fault> {
+        let walker = Self::new(rest, "list", list, zone, &[Some(list.record.clone())]);
+        let keep = |item: &Item| {
+            Ok((!item.is_tombstone).then(|| (item.id.clone(), item.picked[0].unwrap_or(RawValue::NULL).to_owned())))
+        };
+        Ok(walker
+            .fetch(walker.first_call(list.page_size.min(SAMPLED))?, &keep)
+            .await?
+            .items
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     /// A reading that is `thorough` goes twice over pages that shift when a record moves.

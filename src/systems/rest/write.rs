@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 use super::body::Outgoing;
 use super::calls::{self, Filling};
 use super::document::{self, Word, at, is_raised, not_found, scalar};
+use super::picker::Picker;
 use super::read::Original;
 use super::{Resource, faults};
 use crate::http::Reply;
@@ -18,7 +19,6 @@ use crate::profile::rest::{CreateBy, Location, Slot, Writing};
 use crate::record::{Clock, Id, Operation, Value, Write};
 use crate::retry::{Cause, Fault, code};
 use crate::systems::Written;
-use crate::systems::json::push_all;
 
 /// With no version to guard it, a write that has waited this long reads its record again.
 const FRESH_FOR: Duration = Duration::from_millis(500);
@@ -30,6 +30,15 @@ type Outcome = Result<Written, Fault>;
 
 fn stale(why: &str) -> Fault {
     Fault::new(Cause::Stale, code::STALE_VERSION, why)
+}
+
+/// Picks what says whether a result is a refusal.
+fn verdicts(writing: &Writing) -> Picker {
+    Picker::new([
+        writing.status.as_ref(),
+        writing.ok.as_ref().map(|it| &it.at),
+        writing.failed.as_ref().map(|it| &it.at),
+    ])
 }
 
 impl Resource {
@@ -151,47 +160,55 @@ impl Resource {
                 || self.needs_id(writing, write);
             let has_text = !reply.body.trim_ascii().is_empty() && reply.header("location").is_none();
             let body = if is_needed && has_text { Some(body?) } else { body.ok() };
-            self.outcome(writing, write, body, reply)
+            self.outcome(writing, &verdicts(writing), write, body, reply)
         };
         self.rest.client.write_reply(call, parse).await
     }
 
     async fn batch(&self, writing: &Writing, writes: &[Write]) -> Result<Vec<Outcome>, Fault> {
-        let (mut outcomes, mut items, mut sent) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut unsent, mut items, mut sent) =
+            (Vec::new(), Vec::with_capacity(512 * writes.len()), Vec::with_capacity(writes.len()));
         for (index, (write, original)) in writes.iter().zip(self.originals(writing, writes).await?).enumerate() {
-            let item = original.and_then(|original| {
+            let before = items.len();
+            items.push(if sent.is_empty() { b'[' } else { b',' });
+            let pushed = original.and_then(|original| {
                 let outgoing = Outgoing::new(self, writing, write, original.as_deref());
-                outgoing.filled(|fill| writing.item.as_ref().map_or(Ok(None), |item| calls::json(item, fill)))
+                outgoing.filled(|fill| {
+                    writing.item.iter().try_for_each(|item| calls::push_json(&mut items, item, fill).map(drop))
+                })
             });
-            outcomes.push(item.map(|item| items.push(item.unwrap_or_default())).map(|()| Id::default().into()));
-            sent.extend(outcomes[index].is_ok().then_some(index));
-        }
-        if sent.is_empty() {
-            return Ok(outcomes);
-        }
-        let key = Word::text(uuid::Uuid::new_v4().to_string());
-        let records = |slot| {
-            if slot == Slot::IdempotencyKey {
-                return Some(Filling::Word(key.clone()));
+            match pushed {
+                Ok(()) => sent.push(write),
+                Err(fault) => {
+                    items.truncate(before);
+                    unsent.push((index, Err(fault)));
+                }
             }
-            let mut json = Vec::with_capacity(items.iter().map(|item| item.len() + 1).sum::<usize>() + 2);
-            push_all(&mut json, ("[", "]"), &items, |json, item| json.extend(item));
-            Some(Filling::Json(json))
-        };
-        let call = calls::call(&writing.request, &records)?;
-        let writes: Vec<&Write> = sent.iter().map(|&index| &writes[index]).collect();
-        let (client, parse) = (&self.rest.client, |reply: &Reply| self.results(writing, &writes, reply));
+        }
+        items.push(b']');
+        if sent.is_empty() {
+            return Ok(unsent.into_iter().map(|(_, outcome)| outcome).collect());
+        }
+        let key = || Word::text(uuid::Uuid::new_v4().to_string());
+        let call = calls::call(&writing.request, &|slot| {
+            Some(if slot == Slot::Records { Filling::Json(&items) } else { Filling::Word(key()) })
+        })?;
+        drop(items);
+        let (client, parse) = (&self.rest.client, |reply: &Reply| self.results(writing, &sent, reply));
         // One key stands for this very batch, so only it can be sent again, and only from here.
         let is_keyed = writing.request.uses(Slot::IdempotencyKey);
-        let results =
+        let mut outcomes =
             if is_keyed { client.read_reply(call, parse).await? } else { client.write_reply(call, parse).await? };
-        sent.into_iter().zip(results).for_each(|(index, result)| outcomes[index] = result);
+        unsent.into_iter().for_each(|(index, outcome)| outcomes.insert(index, outcome));
         Ok(outcomes)
     }
 
     fn results(&self, writing: &Writing, writes: &[&Write], reply: &Reply) -> Result<Vec<Outcome>, Fault> {
         let Some(pointer) = &writing.results else {
-            document::parse(&reply.body).ok().and_then(|body| self.refusal(writing, body)).map_or(Ok(()), Err)?;
+            document::parse(&reply.body)
+                .ok()
+                .and_then(|body| self.refusal(writing, &verdicts(writing), body))
+                .map_or(Ok(()), Err)?;
             return Ok(writes.iter().map(|write| self.written(writing, write, None, reply)).collect());
         };
         let body = document::parse(&reply.body)?;
@@ -211,8 +228,9 @@ impl Resource {
                 }
             }
         }
+        let picker = verdicts(writing);
         let outcome = |(write, result): (&&Write, Option<&RawValue>)| match result {
-            Some(_) => self.outcome(writing, write, result, reply),
+            Some(_) => self.outcome(writing, &picker, write, result, reply),
             None => self.written(writing, write, None, reply),
         };
         let mut outcomes: Vec<Outcome> = writes.iter().zip(results).map(outcome).collect();
@@ -225,27 +243,35 @@ impl Resource {
         Ok(outcomes)
     }
 
-    fn outcome(&self, writing: &Writing, write: &Write, result: Option<&RawValue>, reply: &Reply) -> Outcome {
+    fn outcome(
+        &self,
+        writing: &Writing,
+        picker: &Picker,
+        write: &Write,
+        result: Option<&RawValue>,
+        reply: &Reply,
+    ) -> Outcome {
         match (result, &writing.ok) {
             (None, Some(flag)) => Err(not_found("ok", &flag.at, None)),
             _ => result
-                .and_then(|it| self.refusal(writing, it))
+                .and_then(|it| self.refusal(writing, picker, it))
                 .map_or_else(|| self.written(writing, write, result, reply), Err),
         }
     }
 
     /// For a result that an accepted call holds.
-    fn refusal(&self, writing: &Writing, result: &RawValue) -> Option<Fault> {
+    fn refusal(&self, writing: &Writing, picker: &Picker, result: &RawValue) -> Option<Fault> {
+        let picked = picker.pick(result);
         let status = match &writing.status {
-            Some(pointer) => match scalar(at(result, pointer)).and_then(|status| status.parse::<u16>().ok()) {
+            Some(pointer) => match scalar(picked[0]).and_then(|status| status.parse::<u16>().ok()) {
                 None => return Some(not_found("status", pointer, Some(result))),
                 status => status.filter(|status| !(200..300).contains(status)),
             },
             None => None,
         };
         let is_refused = status.is_some()
-            || writing.ok.as_ref().is_some_and(|flag| !is_raised(flag, at(result, &flag.at)))
-            || writing.failed.as_ref().is_some_and(|flag| is_raised(flag, at(result, &flag.at)));
+            || writing.ok.as_ref().is_some_and(|flag| !is_raised(flag, picked[1]))
+            || writing.failed.as_ref().is_some_and(|flag| is_raised(flag, picked[2]));
         is_refused.then(|| {
             let code = status.map_or(code::ITEM_REFUSED.into(), |status| format!("HTTP_{status}"));
             let message = format!("it was refused, with a result of the shape {}", document::shape(result));
