@@ -10,14 +10,13 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
-use super::server::Shared;
-use crate::ops::{OpError, Operation, Tenants};
+use crate::ops::{Fleet, OpError, Operation, Tenants};
 use crate::store::{Role, User};
 
 /// A viewer or an admin.
 pub struct Reader {
     pub user: User,
-    pub tenants: Arc<Tenants>,
+    fleet: Arc<Fleet>,
 }
 
 pub struct Admin(pub Reader);
@@ -47,7 +46,7 @@ impl From<OpError> for Refusal {
         let status = match error {
             OpError::Usage(_) => StatusCode::BAD_REQUEST,
             OpError::NotFound(_) => StatusCode::NOT_FOUND,
-            OpError::NotDone(_) => StatusCode::CONFLICT,
+            OpError::NotDone(_) | OpError::Elsewhere => StatusCode::CONFLICT,
         };
         Self::new(status, error)
     }
@@ -60,25 +59,25 @@ impl IntoResponse for Refusal {
     }
 }
 
-impl FromRequestParts<Arc<Shared>> for Reader {
+impl FromRequestParts<Arc<Fleet>> for Reader {
     type Rejection = Refusal;
 
-    async fn from_request_parts(request: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Refusal> {
-        let user = shared.folder.user_with(bearer(&request.headers)).map_err(|error| {
+    async fn from_request_parts(request: &mut Parts, fleet: &Arc<Fleet>) -> Result<Self, Refusal> {
+        let user = fleet.home.users().with_token(bearer(&request.headers)).await.map_err(|error| {
             tracing::error!(%error, "the users cannot be read");
             Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, "the users cannot be read; the log says why")
         })?;
         let user =
             user.ok_or_else(|| Refusal::new(StatusCode::UNAUTHORIZED, "send a token from `tandem users add`"))?;
-        Ok(Self { tenants: Arc::new(shared.fleet.tenants().only(user.tenants.as_deref())), user })
+        Ok(Self { fleet: fleet.clone(), user })
     }
 }
 
-impl FromRequestParts<Arc<Shared>> for Admin {
+impl FromRequestParts<Arc<Fleet>> for Admin {
     type Rejection = Refusal;
 
-    async fn from_request_parts(request: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Refusal> {
-        match Reader::from_request_parts(request, shared).await? {
+    async fn from_request_parts(request: &mut Parts, fleet: &Arc<Fleet>) -> Result<Self, Refusal> {
+        match Reader::from_request_parts(request, fleet).await? {
             reader if reader.user.role == Role::Admin => Ok(Self(reader)),
             _ => Err(Refusal::new(StatusCode::FORBIDDEN, "this needs the admin role")),
         }
@@ -88,14 +87,23 @@ impl FromRequestParts<Arc<Shared>> for Admin {
 impl Reader {
     pub async fn ask<O: Operation>(&self, operation: O) -> Result<O::Output, OpError> {
         const { assert!(O::READS_ONLY) };
-        operation.run(&self.tenants, &|_| {}).await
+        self.perform(&operation).await
+    }
+
+    /// Those of theirs that run in this process.
+    pub fn tenants_here(&self) -> Tenants {
+        self.fleet.tenants().only(self.user.tenants.as_deref()).running_here()
+    }
+
+    async fn perform<O: Operation>(&self, operation: &O) -> Result<O::Output, OpError> {
+        self.fleet.perform(operation, self.user.tenants.as_deref(), &|_| {}).await
     }
 }
 
 impl Admin {
     /// A change is seen through even if its caller goes away.
     pub async fn act<O: Operation<Output: 'static>>(self, operation: O) -> Answer<O::Output> {
-        let done = tokio::spawn(async move { operation.run(&self.0.tenants, &|_| {}).await }).await;
+        let done = tokio::spawn(async move { self.0.perform(&operation).await }).await;
         Ok(Json(done.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))??))
     }
 }

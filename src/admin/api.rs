@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
@@ -15,15 +15,14 @@ use utoipa_axum::routes;
 
 use super::access::{Admin, Answer, Reader, Refusal};
 use super::export;
-use super::server::Shared;
-use super::trend::Trend;
+
 use crate::ops::*;
 use crate::store::User;
 
 const USUAL_PAGE: usize = 100;
 const LARGEST_PAGE: usize = 1000;
 
-pub fn routes() -> (axum::Router<Arc<Shared>>, OpenApi) {
+pub fn routes() -> (axum::Router<Arc<Fleet>>, OpenApi) {
     let (router, mut document) = OpenApiRouter::new()
         .routes(routes!(me))
         .routes(routes!(status))
@@ -119,10 +118,10 @@ async fn status(reader: Reader, Query(OfTenant { tenant }): Query<OfTenant>) -> 
     Ok(Json(reader.ask(Status { tenant }).await?))
 }
 
-/// Each tenant's records written and failures open, over the time since `run` started
+/// Each tenant's records written and failures open, over the time since it started
 #[utoipa::path(get, path = "/api/trends", responses((status = 200, body = Vec<Trend>)))]
-async fn trends(reader: Reader, State(shared): State<Arc<Shared>>) -> Json<Vec<Trend>> {
-    Json(shared.trends.of(reader.tenants.names()))
+async fn trends(reader: Reader) -> Answer<Vec<Trend>> {
+    Ok(Json(reader.ask(ListTrends {}).await?))
 }
 
 /// The open failures, each tenant's oldest first

@@ -15,39 +15,18 @@ use tokio::sync::mpsc;
 
 use super::Line;
 use super::access::bearer;
-use super::server::Shared;
 use crate::ops::*;
 
-trait Operations {
-    fn operation<O: Operation>(self) -> Self;
-}
+struct Routes(Router<Arc<Fleet>>);
 
-impl Operations for Router<Arc<Shared>> {
-    fn operation<O: Operation>(self) -> Self {
-        self.route(&format!("/commands/{}", O::NAME), post(perform::<O>))
+impl Registry for Routes {
+    fn add<O: Operation>(&mut self) {
+        self.0 = std::mem::take(&mut self.0).route(&format!("/commands/{}", O::NAME), post(perform::<O>));
     }
 }
 
-pub fn routes(token: &str) -> Router<Arc<Shared>> {
-    Router::new()
-        .operation::<Status>()
-        .operation::<ListFailures>()
-        .operation::<ShowFailure>()
-        .operation::<ListCauses>()
-        .operation::<ListFaults>()
-        .operation::<Amend>()
-        .operation::<Replay>()
-        .operation::<ListConflicts>()
-        .operation::<Verify>()
-        .operation::<DryRun>()
-        .operation::<Explain>()
-        .operation::<Rebind>()
-        .operation::<Forget>()
-        .operation::<Check>()
-        .operation::<Pause>()
-        .operation::<Resync>()
-        .operation::<Backup>()
-        .route_layer(from_fn_with_state(Arc::from(token), require_token))
+pub fn routes(token: &str) -> Router<Arc<Fleet>> {
+    register_all(Routes(Router::new())).0.route_layer(from_fn_with_state(Arc::from(token), require_token))
 }
 
 async fn require_token(State(expected): State<Arc<str>>, request: Request, next: Next) -> Response {
@@ -59,17 +38,13 @@ async fn require_token(State(expected): State<Arc<str>>, request: Request, next:
 }
 
 /// A change is seen through even if its caller goes away.
-async fn perform<O: Operation>(State(shared): State<Arc<Shared>>, Json(operation): Json<O>) -> Response {
+async fn perform<O: Operation>(State(fleet): State<Arc<Fleet>>, Json(operation): Json<O>) -> Response {
     let (lines, mut receiver) = mpsc::unbounded_channel::<Line<O::Output>>();
     tokio::spawn(async move {
         let reporter = lines.clone();
         let progress = move |count| drop(reporter.send(Line::Progress(count)));
-        if O::READS_PROFILES {
-            shared.fleet.reload(true).await;
-        }
-        let tenants = shared.fleet.tenants();
         tokio::select! {
-            outcome = operation.run(&tenants, &progress) => drop(lines.send(outcome.map_or_else(Line::Failed, Line::Done))),
+            outcome = fleet.perform(&operation, None, &progress) => drop(lines.send(outcome.map_or_else(Line::Failed, Line::Done))),
             () = lines.closed(), if O::READS_ONLY => {}
         }
     });

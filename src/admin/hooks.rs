@@ -15,8 +15,7 @@ use serde::Deserialize;
 use subtle::ConstantTimeEq;
 
 use super::access::{Answer, Refusal};
-use super::server::Shared;
-use crate::ops::{Hook, OpError};
+use crate::ops::{Fleet, Hook, OpError};
 use crate::profile::{Hash, Proof, Webhook};
 
 #[derive(Deserialize)]
@@ -28,53 +27,39 @@ struct Address {
 
 type Parameters = Query<HashMap<String, String>>;
 
-pub fn routes() -> Router<Arc<Shared>> {
+pub fn routes() -> Router<Arc<Fleet>> {
     Router::new()
-        .route("/hooks/{tenant}/{system}", post(notice))
-        .route("/hooks/{tenant}/{system}/{object}", post(notice))
-        .route("/answers/{tenant}/{system}", post(answers))
-        .route("/answers/{tenant}/{system}/{object}", post(answers))
+        .route("/hooks/{tenant}/{system}", post(receive::<false>))
+        .route("/hooks/{tenant}/{system}/{object}", post(receive::<false>))
+        .route("/answers/{tenant}/{system}", post(receive::<true>))
+        .route("/answers/{tenant}/{system}/{object}", post(receive::<true>))
 }
 
-async fn notice(
-    State(shared): State<Arc<Shared>>,
-    Path(to): Path<Address>,
+async fn receive<const IS_ANSWER: bool>(
+    State(fleet): State<Arc<Fleet>>,
+    Path(Address { tenant, system, object }): Path<Address>,
     query: Parameters,
     headers: HeaderMap,
     body: Bytes,
 ) -> Answer<serde_json::Value> {
-    let hook = admit(&shared, &to, &query, &headers, &body)?;
-    hook.notice(to.object.as_deref(), &body).await.map_err(refusal)?;
-    Ok(Json(serde_json::json!({})))
-}
-
-async fn answers(
-    State(shared): State<Arc<Shared>>,
-    Path(to): Path<Address>,
-    query: Parameters,
-    headers: HeaderMap,
-    body: Bytes,
-) -> Answer<serde_json::Value> {
-    let hook = admit(&shared, &to, &query, &headers, &body)?;
-    hook.answer(to.object.as_deref(), &body).await.map_err(refusal)?;
+    // A stranger cannot tell a wrong proof from a tenant that does not exist.
+    if !fleet.tenants().webhook(&tenant, &system).is_some_and(|webhook| is_proven(webhook, &query, &headers, &body)) {
+        return Err(Refusal::new(
+            StatusCode::UNAUTHORIZED,
+            "no system at this address has a `webhook` with this token or signature",
+        ));
+    }
+    let hook = Hook { tenant, system, object, is_answer: IS_ANSWER, body: String::from_utf8_lossy(&body).into() };
+    fleet.perform(&hook, None, &|_| {}).await.map_err(refusal)?;
     Ok(Json(serde_json::json!({})))
 }
 
 /// Senders try again after a 503, and give up after a 409.
 fn refusal(error: OpError) -> Refusal {
     match error {
-        OpError::NotDone(why) => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, why),
+        OpError::NotDone(_) | OpError::Elsewhere => Refusal::new(StatusCode::SERVICE_UNAVAILABLE, error),
         other => other.into(),
     }
-}
-
-/// A stranger cannot tell a wrong proof from a tenant that does not exist.
-fn admit(shared: &Shared, to: &Address, query: &Parameters, headers: &HeaderMap, body: &[u8]) -> Result<Hook, Refusal> {
-    let hook =
-        shared.fleet.tenants().hook(&to.tenant, &to.system).filter(|it| is_proven(it.webhook(), query, headers, body));
-    hook.ok_or_else(|| {
-        Refusal::new(StatusCode::UNAUTHORIZED, "no system at this address has a `webhook` with this token or signature")
-    })
 }
 
 fn is_proven(webhook: &Webhook, Query(query): &Parameters, headers: &HeaderMap, body: &[u8]) -> bool {

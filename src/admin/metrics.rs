@@ -12,25 +12,24 @@ use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge}
 use prometheus_client::registry::{Metric, Registry};
 
 use super::access::{Reader, Refusal};
-use super::server::Shared;
-use crate::ops::{Health, Operation, Status, StatusReport};
+use crate::ops::{Fleet, Health, Operation, Status, StatusReport};
 
 type Labels = Vec<(&'static str, String)>;
 
-pub fn routes() -> Router<Arc<Shared>> {
+pub fn routes() -> Router<Arc<Fleet>> {
     Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).route("/metrics", get(metrics))
 }
 
 /// A paused system is no reason to turn callers away: their notices and answers can still be stored.
-async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, String) {
-    match shared.fleet.home.trouble().await {
+async fn ready(State(fleet): State<Arc<Fleet>>) -> (StatusCode, String) {
+    match fleet.home.trouble().await {
         None => (StatusCode::OK, "ready\n".into()),
         Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "the state cannot be written\n".into()),
     }
 }
 
 async fn metrics(reader: Reader) -> Result<impl IntoResponse, Refusal> {
-    let report = Status::default().run(&reader.tenants, &|_| {}).await?;
+    let report = Status::default().run(&reader.tenants_here(), &|_| {}).await?;
     let mut text = String::new();
     let encoded = prometheus_client::encoding::text::encode(&mut text, &registry(&report));
     encoded.map_err(|error| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;

@@ -9,7 +9,6 @@ mod export;
 mod hooks;
 mod metrics;
 mod server;
-mod trend;
 
 use serde::{Deserialize, Serialize};
 

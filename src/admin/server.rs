@@ -13,22 +13,15 @@ use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::trend::Trends;
 use super::{api, commands, console, hooks, metrics};
 use crate::ops::Fleet;
-use crate::store::{Contact, Folder, new_token};
+use crate::store::{Contact, new_token};
 
 const LARGEST_REQUEST: usize = 8 << 20;
 
 pub struct Server {
     listener: TcpListener,
     pub contact: Contact,
-}
-
-pub struct Shared {
-    pub fleet: Arc<Fleet>,
-    pub folder: Folder,
-    pub trends: Trends,
 }
 
 impl Server {
@@ -43,8 +36,8 @@ impl Server {
         Ok(Self { listener, contact: Contact { address, token: new_token()? } })
     }
 
-    pub async fn serve(self, fleet: Arc<Fleet>, folder: Folder, stop: CancellationToken) -> io::Result<()> {
-        let (shared, (api, document)) = (Arc::new(Shared { fleet, folder, trends: Trends::default() }), api::routes());
+    pub async fn serve(self, fleet: Arc<Fleet>, stop: CancellationToken) -> io::Result<()> {
+        let (api, document) = api::routes();
         let router = api
             .route("/openapi.json", get(Json(document)))
             .merge(console::routes())
@@ -53,15 +46,8 @@ impl Server {
             .merge(commands::routes(&self.contact.token))
             .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
             .layer(map_response(with_guards))
-            .with_state(shared.clone());
-        let serving = axum::serve(self.listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
-        let upkeep = async {
-            tokio::join!(
-                async { shared.fleet.tenants().prepare_listings().await },
-                shared.trends.keep_sampling(&shared.fleet)
-            )
-        };
-        tokio::join!(serving.into_future(), stop.run_until_cancelled(upkeep)).0
+            .with_state(fleet);
+        axum::serve(self.listener, router).with_graceful_shutdown(stop.cancelled_owned()).await
     }
 }
 

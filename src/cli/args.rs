@@ -32,6 +32,9 @@ pub struct Common {
     /// The folder of checkpoints, links and failures
     #[arg(long, global = true, env = "TANDEM_STATE", default_value = "state", value_name = "DIR")]
     pub state: PathBuf,
+    /// A PostgreSQL database for the state in its place, which several workers can share
+    #[arg(long, global = true, env = "TANDEM_STORE", hide_env_values = true, value_name = "URL")]
+    pub store: Option<String>,
     /// Only this tenant
     #[arg(long, global = true, value_name = "NAME")]
     pub tenant: Option<String>,

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 
 use super::args::{Common, InitArgs};
-use super::{home, say};
+use super::home::Whereabouts;
+use super::say;
 use crate::engine::Engine;
 use crate::ops::{OpError, Tenant};
 use crate::plan::{DraftSide, draft};
 use crate::profile::{self, Auth, Profile, SystemKind, nearest};
 use crate::record::{Side, Sides};
-use crate::store::{Folder, Home};
+use crate::store::Folder;
 
 const USUAL: [(&str, &str); 2] = [("Account", "Organization"), ("Contact", "Individual")];
 
@@ -35,17 +36,17 @@ pub async fn init(common: &Common, args: InitArgs) -> anyhow::Result<bool> {
     // A refresh token that a login rotates must reach the real state.
     let scratch = tempfile::tempdir()?;
     let rotates = profile.systems.iter().any(|system| matches!(system.access.auth, Auth::RefreshToken { .. }));
-    let state: Option<Arc<dyn Home>> = match rotates {
-        true => home::hold(common, Some(std::slice::from_ref(&name))).await?,
-        false => Folder::open(scratch.path())?.try_hold()?.map(|held| Arc::new(held) as _),
-    };
+    let state =
+        if rotates { Whereabouts::open(common).await? } else { Whereabouts::Folder(Folder::open(scratch.path())?) };
+    let state = state.borrow(|| Ok(vec![name.clone()])).await?;
     let state = state.context("this profile logs in with a refresh token, so stop `tandem run` first")?;
-    let engine = Tenant::stopped(state.store(&name), profile.clone(), Arc::default()).engine();
+    let engine = Tenant::stopped(state.home.store(&name), profile.clone(), Arc::default()).engine();
     let engine = engine.map_err(|error| {
         OpError::Usage(format!("{error}{}", if existing.is_none() { variables(&name) } else { String::new() }))
     })?;
     let drafts = drafts(&engine, &pairs).await;
     engine.close().await;
+    state.hand_back().await;
     added += &drafts?;
 
     std::fs::create_dir_all(&common.profiles)?;

@@ -57,10 +57,21 @@ async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<bool> {
         }
         Command::Resume { system } => perform(&common, Pause { tenant, system, reason: None }).await,
         Command::Resync { sync, ids, since } => perform(&common, Resync { tenant, sync, ids, since }).await,
-        Command::Backup { file } => perform(&common, Backup { tenant, file: std::path::absolute(file)? }).await,
-        Command::Restore { file, replace } => home::restore(&common, &file, replace).await,
+        Command::Backup { file } => {
+            let backup = Backup { tenant, file: std::path::absolute(file)? };
+            present(&common, &backup, &gateway::back_up(&common, &backup).await?).map(|()| true)
+        }
+        Command::Restore { file, replace } => {
+            let done = gateway::restore(&common, &file, replace).await?;
+            say(&if common.json {
+                serde_json::to_string_pretty(&done)?
+            } else {
+                render::transferred("Restored", &done)
+            })
+            .map(|()| true)
+        }
         Command::Failures(command) => failures::dispatch(&common, command).await,
-        Command::Users(command) => users::dispatch(&common, command),
+        Command::Users(command) => users::dispatch(&common, command).await,
         Command::Replay(args) => perform(&common, failures::replay(tenant, args)).await,
         Command::Conflicts(Conflicts::List) => perform(&common, ListConflicts { tenant }).await,
         Command::Verify { repair, sync } => perform(&common, Verify { tenant, sync, repair }).await,

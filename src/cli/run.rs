@@ -12,11 +12,11 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
 use super::args::Common;
+use super::home::Whereabouts;
 use super::{logs, present};
 use crate::admin::Server;
 use crate::ops::{Fleet, OpError, Operation, Status, StatusReport};
-use crate::profile;
-use crate::store::Folder;
+use crate::profile::{self, Profile};
 
 const SERVER_DRAIN: Duration = Duration::from_secs(1);
 /// A smaller backlog is gone before a bar could be read.
@@ -29,21 +29,33 @@ pub struct Service {
     stop: CancellationToken,
 
     server: JoinSet<std::io::Result<()>>,
+    _house: JoinSet<()>,
 }
 
 impl Service {
-    pub async fn start(profiles: &Path, state: &Path, listen: SocketAddr) -> anyhow::Result<Self> {
-        let (loaded, folder) = (profile::load_all(profiles)?, Folder::open(state)?);
-        let holder = folder.clone();
-        let hold = move || holder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
-        let held = Arc::new(tokio::task::spawn_blocking(hold).await??);
-        let server = Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-        let fleet = Fleet::start(profiles.into(), loaded, held.clone()).await?;
-        held.announce(&server.contact)?;
+    pub async fn start(
+        profiles: &Path,
+        loaded: Vec<Profile>,
+        state: Whereabouts,
+        listen: SocketAddr,
+    ) -> anyhow::Result<Self> {
+        let bind = async || Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"));
+        let (server, fleet) = match state {
+            Whereabouts::Database(database) => {
+                (bind().await?, Fleet::start(profiles.into(), loaded, database.clone(), Some(database)).await?)
+            }
+            Whereabouts::Folder(folder) => {
+                let hold = move || folder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
+                let held = Arc::new(tokio::task::spawn_blocking(hold).await??);
+                let (server, fleet) = (bind().await?, Fleet::start(profiles.into(), loaded, held.clone(), None).await?);
+                held.announce(&server.contact)?;
+                (server, fleet)
+            }
+        };
         let (address, stop) = (server.contact.address, CancellationToken::new());
         tracing::info!(tenants = fleet.tenants().names().count(), listening = %address, "started");
-        let server = JoinSet::from_iter([server.serve(fleet.clone(), folder, stop.clone())]);
-        Ok(Self { server, fleet, address, stop })
+        let server = JoinSet::from_iter([server.serve(fleet.clone(), stop.clone())]);
+        Ok(Self { server, _house: JoinSet::from_iter([fleet.clone().keep_house()]), fleet, address, stop })
     }
 
     /// When files change, and at each SIGHUP.
@@ -57,7 +69,7 @@ impl Service {
     }
 
     pub async fn status(&self) -> Result<StatusReport, OpError> {
-        Status::default().run(&self.fleet.tenants(), &|_| {}).await
+        Status::default().run(&self.fleet.tenants().only(None).running_here(), &|_| {}).await
     }
 
     pub async fn until_nothing_is_due(&self) -> anyhow::Result<()> {
@@ -121,8 +133,10 @@ pub async fn run(common: &Common, once: bool, listen: SocketAddr) -> anyhow::Res
         return Err(OpError::Usage("`run` serves every tenant in --profiles, and takes no --tenant".into()).into());
     }
     let hangups = signal(SignalKind::hangup())?;
+    let profiles = profile::load_all(&common.profiles)?;
+    let start = async { Service::start(&common.profiles, profiles, Whereabouts::open(common).await?, listen).await };
     let service = tokio::select! {
-        service = Service::start(&common.profiles, &common.state, listen) => service?,
+        service = start => service?,
         () = &mut interrupted => return Ok(true),
     };
     let ended = tokio::select! {

@@ -1,9 +1,9 @@
-//! `tandem users`. They are in a file of their own, so this needs no running process and does not wait for one.
+//! `tandem users`. They are kept apart from the tenants, so this needs no running process and does not wait for one.
 
 use anyhow::{Context, ensure};
 
 use super::args::{Common, RoleArg, Users};
-use super::gateway::open_state;
+use super::home::Whereabouts;
 use super::render::table;
 use super::say;
 use crate::ops::OpError;
@@ -12,26 +12,27 @@ use crate::store::{Role, User};
 
 const LONGEST_NAME: usize = 255;
 
-pub fn dispatch(common: &Common, command: Users) -> anyhow::Result<bool> {
-    let folder = open_state(common)?;
+pub async fn dispatch(common: &Common, command: Users) -> anyhow::Result<bool> {
+    let state = Whereabouts::existing(common).await?;
+    let users = state.users();
     match command {
         Users::Add { name, role, tenants } => {
             let user = checked(common, name.trim(), role, tenants)?;
-            let token = folder.add_user(user.clone())?;
+            let token = users.add(user.clone()).await?;
             let token = token.with_context(|| format!("`{name}` is a user already; remove it to issue a new token"))?;
             tracing::info!(user = user.name, "added; the token is shown only this once");
             let mut shown = serde_json::json!(user);
             shown["token"] = token.as_str().into();
             say(&if common.json { serde_json::to_string_pretty(&shown)? } else { token })?;
         }
-        Users::List if common.json => say(&serde_json::to_string_pretty(&folder.users()?)?)?,
+        Users::List if common.json => say(&serde_json::to_string_pretty(&users.list().await?)?)?,
         Users::List => {
             let row = |User { name, role, tenants }| {
                 [name, format!("{role:?}").to_lowercase(), tenants.map_or("all".into(), |names| names.join(", "))]
             };
-            say(&table(["name", "role", "tenants"], folder.users()?.into_iter().map(row)))?;
+            say(&table(["name", "role", "tenants"], users.list().await?.into_iter().map(row)))?;
         }
-        Users::Remove { name } => ensure!(folder.remove_user(name.trim())?, "no user is named `{name}`"),
+        Users::Remove { name } => ensure!(users.remove(name.trim()).await?, "no user is named `{name}`"),
     }
     Ok(true)
 }

@@ -12,6 +12,7 @@ use super::wire::describe;
 use crate::profile::{ProfileError, Reference, SystemProfile};
 use crate::record::Print;
 use crate::retry::{Cause, Fault, code};
+use crate::store::Store;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// Shorter than servers keep a connection, so that a write is seldom sent down one that is closing.
@@ -28,11 +29,13 @@ pub struct Route {
     proxy: Option<Proxy>,
     /// Of the other two.
     print: Print,
+    /// Nothing is sent unless this process holds it.
+    tenant: Option<Store>,
 }
 
 impl Route {
-    pub fn to(system: &SystemProfile, connections: Arc<Connections>) -> Result<Self, ProfileError> {
-        let mut route = Self { connections, ..Self::default() };
+    pub fn to(system: &SystemProfile, tenant: Store, connections: Arc<Connections>) -> Result<Self, ProfileError> {
+        let mut route = Self { connections, tenant: Some(tenant), ..Self::default() };
         let mut text = |reference: &Reference| {
             reference.secret().inspect(|it| route.print = route.print.then(it.expose_secret().as_bytes()))
         };
@@ -49,6 +52,11 @@ impl Route {
             route.proxy = Some(parsed.ok_or_else(|| proxy.error("expected a URL such as http://proxy.example:3128"))?);
         }
         Ok(route)
+    }
+
+    pub fn check_lease(&self) -> Result<(), Fault> {
+        let lost = || Fault::new(Cause::Unavailable, code::STATE_ERROR, "this worker's lease of the tenant has lapsed");
+        if self.tenant.as_ref().is_none_or(Store::is_held) { Ok(()) } else { Err(lost()) }
     }
 
     pub fn client(&self, url: &url::Url) -> Result<reqwest::Client, Fault> {

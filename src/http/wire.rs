@@ -40,6 +40,7 @@ impl Wire {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Fault> {
+        self.route.check_lease()?;
         let mut response = request.send().await.map_err(transport_fault)?;
         let headers = std::mem::take(response.headers_mut());
         let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| length.min(1 << 22) as usize));

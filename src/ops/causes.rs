@@ -33,6 +33,7 @@ pub struct CauseView {
 impl Operation for ListCauses {
     const NAME: &str = "failures/causes";
     const READS_ONLY: bool = true;
+    const NEEDS_TENANTS: bool = false;
     type Output = Vec<CauseView>;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<CauseView>, OpError> {
@@ -54,8 +55,12 @@ impl Operation for ListCauses {
                 causes.push(CauseView { tenant, sync, direction, queue, code, count, example, since, message, advice });
             }
         }
-        causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
+        self.arrange(&mut causes);
         Ok(causes)
+    }
+
+    fn arrange(&self, causes: &mut Vec<CauseView>) {
+        causes.sort_by_key(|cause| std::cmp::Reverse(cause.count));
     }
 }
 

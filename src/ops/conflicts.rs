@@ -30,6 +30,7 @@ pub struct ConflictView {
 impl Operation for ListConflicts {
     const NAME: &str = "conflicts/list";
     const READS_ONLY: bool = true;
+    const NEEDS_TENANTS: bool = false;
     type Output = Vec<ConflictView>;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<ConflictView>, OpError> {
@@ -37,8 +38,12 @@ impl Operation for ListConflicts {
         for (tenant, sync) in tenants.syncs(self.tenant.as_deref(), None)? {
             views.extend(tenant.conflicts(&tenant.profile.syncs[sync].name, None).await?);
         }
-        views.sort_by_key(|view| view.at);
+        self.arrange(&mut views);
         Ok(views)
+    }
+
+    fn arrange(&self, views: &mut Vec<ConflictView>) {
+        views.sort_by_key(|view| view.at);
     }
 }
 

@@ -94,21 +94,23 @@ pub struct AttemptView {
 impl Operation for ListFailures {
     const NAME: &str = "failures/list";
     const READS_ONLY: bool = true;
+    const NEEDS_TENANTS: bool = false;
     type Output = Vec<FailureView>;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<FailureView>, OpError> {
         let (mut views, limit) = (Vec::new(), self.limit.unwrap_or(usize::MAX));
-        let mut tenants = tenants.named(self.tenant.as_deref())?;
-        let mut first = 0;
-        if let Some(id) = &self.after {
-            let (place, number) = parse_id(&tenants, id).ok_or_else(|| unknown(id))?;
-            tenants.drain(..place);
-            first = number.saturating_add(1);
-        }
-        for tenant in tenants {
-            self.list(tenant, std::mem::take(&mut first), limit, &mut views).await?;
+        let all = tenants.known(self.tenant.as_deref())?;
+        let after = self.after.as_ref().map(|id| parse_id(&all, id).ok_or_else(|| unknown(id))).transpose()?;
+        let (start, first) = after.map_or((0, 0), |(place, number)| (place, number.saturating_add(1)));
+        for (place, tenant) in all.into_iter().enumerate().skip(start).filter(|(_, tenant)| tenants.acts_on(tenant)) {
+            self.list(tenant, if place == start { first } else { 0 }, limit, &mut views).await?;
         }
         Ok(views)
+    }
+
+    fn arrange(&self, views: &mut Vec<FailureView>) {
+        views.sort_by(|a, b| a.tenant.cmp(&b.tenant));
+        views.truncate(self.limit.unwrap_or(usize::MAX));
     }
 }
 
@@ -147,6 +149,7 @@ impl ListFailures {
 impl Operation for ShowFailure {
     const NAME: &str = "failures/show";
     const READS_ONLY: bool = true;
+    const NEEDS_TENANTS: bool = false;
     type Output = FailureDetail;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<FailureDetail, OpError> {
@@ -194,8 +197,11 @@ fn unknown(id: &str) -> OpError {
 
 impl Tenants {
     pub(super) async fn ticket(&self, tenant: Option<&str>, id: &str) -> Result<(&Tenant, Ticket), OpError> {
-        let tenants = self.named(tenant)?;
+        let tenants = self.known(tenant)?;
         let (place, number) = parse_id(&tenants, id).ok_or_else(|| unknown(id))?;
+        if !self.acts_on(tenants[place]) {
+            return Err(OpError::Elsewhere);
+        }
         let (tenant, open) = (tenants[place], tenants[place].store.open_tickets(&[number]).await?.pop().flatten());
         let ticket = open.or(tenant.store.closed_failures().get(number.to_be_bytes()).await?);
         Ok((tenant, ticket.ok_or_else(|| unknown(id))?))

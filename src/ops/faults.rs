@@ -27,6 +27,7 @@ pub struct FaultView {
 impl Operation for ListFaults {
     const NAME: &str = "failures/faults";
     const READS_ONLY: bool = true;
+    const NEEDS_TENANTS: bool = false;
     type Output = Vec<FaultView>;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<FaultView>, OpError> {
@@ -45,7 +46,11 @@ impl Operation for ListFaults {
                 }
             }));
         }
-        views.sort_by_key(|view| std::cmp::Reverse(view.last));
+        self.arrange(&mut views);
         Ok(views)
+    }
+
+    fn arrange(&self, views: &mut Vec<FaultView>) {
+        views.sort_by_key(|view| std::cmp::Reverse(view.last));
     }
 }

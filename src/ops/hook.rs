@@ -1,62 +1,69 @@
 //! A system's way in: its notices of change, and its answers.
 
-use std::sync::Arc;
+use serde::{Deserialize, Serialize};
 
-use super::{OpError, Tenants};
-use crate::engine::Engine;
+use super::{OpError, Operation, Progress, Tenants};
 use crate::profile::{SystemKind, Webhook};
+use crate::record::LONGEST_ID;
 use crate::systems::{named_ids, receipts};
 
 const MOST_PER_REQUEST: usize = 10_000;
-const LONGEST_TOKEN: usize = 1000;
 
+/// A call from a system that has proved who it is.
+#[derive(Serialize, Deserialize)]
 pub struct Hook {
-    engine: Arc<Engine>,
-    system: usize,
-    webhook: Webhook,
+    pub tenant: String,
+    pub system: String,
+    pub object: Option<String>,
+    /// Otherwise it is a notice, for which any body will do.
+    pub is_answer: bool,
+    pub body: String,
 }
 
 impl Tenants {
-    /// None unless that system has a `webhook`.
-    pub fn hook(&self, tenant: &str, system: &str) -> Option<Hook> {
-        let engine = self.all.iter().find(|it| it.name().eq_ignore_ascii_case(tenant))?.running_engine()?;
-        let system = engine.profile.systems.iter().position(|it| it.name.eq_ignore_ascii_case(system))?;
-        Some(Hook { webhook: engine.profile.systems[system].webhook.clone()?, engine, system })
+    pub fn webhook(&self, tenant: &str, system: &str) -> Option<&Webhook> {
+        let (tenant, index) = self.systems(Some(tenant), Some(system)).ok()?.pop()?;
+        tenant.profile.systems[index].webhook.as_ref()
     }
 }
 
-impl Hook {
-    pub fn webhook(&self) -> &Webhook {
-        &self.webhook
-    }
+impl Operation for Hook {
+    const NAME: &str = "hook";
+    // It does no harm twice.
+    const READS_ONLY: bool = true;
+    type Output = ();
 
-    /// Any body will do. The poll that follows finds whatever it does not name.
-    pub async fn notice(&self, object: Option<&str>, body: &[u8]) -> Result<(), OpError> {
-        let mut ids = self.webhook.id.as_ref().map(|pointer| named_ids(pointer, body)).unwrap_or_default();
-        ids.retain(|id| id.len() <= LONGEST_TOKEN);
-        ids.truncate(MOST_PER_REQUEST);
-        let is_known = self.engine.notice(self.system, object, &ids).await?;
-        is_known.then_some(()).ok_or_else(|| OpError::NotFound("no sync reads this object".into()))
-    }
-
-    pub async fn answer(&self, object: Option<&str>, body: &[u8]) -> Result<(), OpError> {
-        let system = &self.engine.profile.systems[self.system];
+    async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<(), OpError> {
+        let (tenant, index) =
+            tenants.systems(Some(&self.tenant), Some(&self.system))?.pop().ok_or(OpError::Elsewhere)?;
+        let (engine, system, body) = (tenant.engine()?, &tenant.profile.systems[index], self.body.as_bytes());
+        if !self.is_answer {
+            let pointer = system.webhook.as_ref().and_then(|webhook| webhook.id.as_ref());
+            // The poll that follows finds whatever is left out here.
+            let ids =
+                pointer.into_iter().flat_map(|pointer| named_ids(pointer, body)).filter(|id| id.len() <= LONGEST_ID);
+            let is_known =
+                engine.notice(index, self.object.as_deref(), &ids.take(MOST_PER_REQUEST).collect::<Vec<_>>()).await?;
+            return is_known.then_some(()).ok_or_else(|| OpError::NotFound("no sync reads this object".into()));
+        }
         let objects = if let SystemKind::Rest(options) = &system.kind { Some(&options.objects) } else { None };
         let answering = objects.into_iter().flatten().filter_map(|(name, it)| Some((name, it.answers.as_ref()?)));
         let answering: Vec<_> =
-            answering.filter(|(name, _)| object.is_none_or(|it| it.eq_ignore_ascii_case(name))).collect();
+            answering.filter(|(name, _)| self.object.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name))).collect();
         let [(object, answers)] = answering[..] else {
             return Err(OpError::NotFound("end the address with the name of an object that has `answers`".into()));
         };
         let receipts = receipts(answers, body).map_err(|fault| OpError::Usage(fault.to_string()))?;
-        if receipts.len() > MOST_PER_REQUEST || receipts.iter().any(|it| it.token.len() > LONGEST_TOKEN) {
-            return Err(OpError::Usage(format!(
-                "send at most {MOST_PER_REQUEST} answers, with tokens of up to {LONGEST_TOKEN} bytes"
-            )));
+        if receipts.len() > MOST_PER_REQUEST {
+            return Err(OpError::Usage(format!("send at most {MOST_PER_REQUEST} answers at once")));
         }
-        for token in self.engine.receive(self.system, object, receipts).await? {
-            let tenant = &self.engine.profile.tenant;
-            tracing::warn!(tenant, system = system.name, ?token, "an answer came that no write is waiting for");
+        for token in engine.receive(index, object, receipts).await? {
+            tracing::warn!(
+                tenant = tenant.name(),
+                system = system.name,
+                ?token,
+                "an answer came that no write is waiting for"
+            );
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 mod alerts;
 mod amend;
 mod backup;
+mod balance;
 mod causes;
 mod check;
 mod conflicts;
@@ -17,9 +18,11 @@ mod plan;
 mod rebind;
 mod replay;
 mod resync;
+mod routing;
 mod selection;
 mod status;
 mod tenants;
+mod trend;
 mod verify;
 
 use serde::de::DeserializeOwned;
@@ -41,9 +44,11 @@ pub use plan::{DryRun, Outlook};
 pub use rebind::Rebind;
 pub use replay::{Replay, Replayed};
 pub use resync::Resync;
+pub use routing::{PATIENCE, ask_worker};
 pub use selection::{Filter, Selection};
 pub use status::{Health, Status, StatusReport};
 pub use tenants::{Tenant, Tenants};
+pub use trend::{ListTrends, Trend};
 pub use verify::{Verified, Verify};
 
 use crate::engine::Trouble;
@@ -56,10 +61,43 @@ pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
     const READS_ONLY: bool;
     /// It is about the profiles as they are on disk, so a running process first reloads them.
     const READS_PROFILES: bool = false;
+    /// It calls their systems or changes their state, so it runs only in the process that holds them.
+    const NEEDS_TENANTS: bool = true;
     type Output: Serialize + DeserializeOwned + Send;
 
     fn run(&self, tenants: &Tenants, progress: &Progress)
     -> impl Future<Output = Result<Self::Output, OpError>> + Send;
+
+    /// Puts in order the output of several workers, which has been joined.
+    fn arrange(&self, _output: &mut Self::Output) {}
+}
+
+/// Something that needs to know every operation.
+pub trait Registry {
+    fn add<O: Operation>(&mut self);
+}
+
+pub fn register_all<R: Registry>(mut registry: R) -> R {
+    registry.add::<Status>();
+    registry.add::<ListFailures>();
+    registry.add::<ShowFailure>();
+    registry.add::<ListCauses>();
+    registry.add::<ListFaults>();
+    registry.add::<ListConflicts>();
+    registry.add::<ListTrends>();
+    registry.add::<Amend>();
+    registry.add::<Replay>();
+    registry.add::<Verify>();
+    registry.add::<DryRun>();
+    registry.add::<Explain>();
+    registry.add::<Rebind>();
+    registry.add::<Forget>();
+    registry.add::<Check>();
+    registry.add::<Pause>();
+    registry.add::<Resync>();
+    registry.add::<Backup>();
+    registry.add::<Hook>();
+    registry
 }
 
 /// Told how many more records a long operation has read.
@@ -75,6 +113,9 @@ pub enum OpError {
     NotDone(String),
     #[error("{0}")]
     NotFound(String),
+    /// What it is about belongs to another worker.
+    #[error("no worker that answered holds that tenant; try again")]
+    Elsewhere,
 }
 
 impl From<StoreError> for OpError {

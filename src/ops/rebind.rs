@@ -35,7 +35,7 @@ impl Operation for Rebind {
             done.extend(syncs.iter().map(|&it| format!("{name}/{} {links}", tenant.profile.syncs[it].name)));
         }
         if done.is_empty() {
-            return Err(OpError::NotDone("nothing to rebind: `tandem status` shows no IDENTITY_CHANGED".into()));
+            return Err(OpError::NotFound("nothing to rebind: `tandem status` shows no IDENTITY_CHANGED".into()));
         }
         Ok(done)
     }

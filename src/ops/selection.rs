@@ -85,11 +85,21 @@ impl Selection {
         }
         let mut named = Vec::new();
         for id in &self.ids {
-            let (tenant, ticket) = tenants.ticket(self.tenant.as_deref(), id).await?;
+            let (tenant, ticket) = match tenants.ticket(self.tenant.as_deref(), id).await {
+                Err(OpError::Elsewhere) => continue,
+                // Another worker's success must not hide it.
+                Err(OpError::NotFound(why)) if tenants.is_part() && self.ids.len() > 1 => {
+                    return Err(OpError::NotDone(why));
+                }
+                found => found?,
+            };
             if ticket.failure.as_ref().is_some_and(|failure| failure.closed_at.is_some()) {
                 return Err(OpError::NotDone(format!("{id} is closed already, so nothing was changed")));
             }
             named.push((tenant.name(), ticket.number, Listing::of(&ticket)));
+        }
+        if !is_blanket && named.is_empty() {
+            return Err(OpError::Elsewhere);
         }
         let (mut all, fits) = (Vec::new(), self.filter.test());
         for tenant in tenants.named(self.tenant.as_deref())? {

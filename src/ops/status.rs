@@ -34,6 +34,8 @@ pub struct BrokenProfile {
 pub struct TenantStatus {
     pub name: String,
     pub running: bool,
+    /// Which of several workers holds it.
+    pub worker: Option<String>,
     pub systems: Vec<SystemStatus>,
     pub syncs: Vec<SyncStatus>,
 }
@@ -108,6 +110,7 @@ impl StatusReport {
 impl Operation for Status {
     const NAME: &str = "status";
     const READS_ONLY: bool = true;
+    const NEEDS_TENANTS: bool = false;
     type Output = StatusReport;
 
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<StatusReport, OpError> {
@@ -125,6 +128,14 @@ impl Operation for Status {
         }
         Ok(report)
     }
+
+    fn arrange(&self, report: &mut StatusReport) {
+        report.tenants.sort_by(|a, b| a.name.cmp(&b.name));
+        report.profile_errors.sort_by(|a, b| a.error.cmp(&b.error));
+        report.profile_errors.dedup_by(|a, b| a.error == b.error);
+        report.removed.sort();
+        report.removed.dedup();
+    }
 }
 
 pub(super) async fn tenant_status(tenant: &Tenant) -> TenantStatus {
@@ -136,7 +147,13 @@ pub(super) async fn tenant_status(tenant: &Tenant) -> TenantStatus {
             SyncStatus { name: sync.name.clone(), state: Health::Paused, reason, ..SyncStatus::default() }
         }));
     }
-    TenantStatus { name: tenant.name().into(), running: tenant.is_running, systems, syncs }
+    TenantStatus {
+        name: tenant.name().into(),
+        running: tenant.is_running,
+        worker: tenant.worker.clone(),
+        systems,
+        syncs,
+    }
 }
 
 async fn systems(tenant: &Tenant) -> Vec<SystemStatus> {

@@ -1,5 +1,6 @@
 //! The tenants that an operation may work on.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub struct Tenants {
     pub(super) broken: Vec<(String, String)>,
     /// None for a caller who may know of some tenants only.
     pub(super) home: Option<Arc<dyn Home>>,
+    /// Where several workers share an operation: this one's part. Names are still looked up among all.
+    pub(super) here: Option<HashSet<String>>,
 }
 
 pub struct Tenant {
@@ -34,6 +37,9 @@ pub struct Tenant {
     /// Made when a system is first needed, so that other commands work without the secrets.
     engine: Mutex<Option<Arc<Engine>>>,
     pub(super) is_running: bool,
+    /// The name of this process, if it holds the tenant as one of several workers.
+    pub(super) worker: Option<String>,
+    pub(super) samples: Mutex<Vec<super::trend::Sample>>,
 }
 
 impl Tenants {
@@ -42,14 +48,19 @@ impl Tenants {
         let connections = Arc::<Connections>::default();
         let tenant =
             |profile: Profile| Tenant::stopped(home.store(&profile.tenant), Arc::new(profile), connections.clone());
-        Self { all: profiles.into_iter().map(tenant).map(Arc::new).collect(), broken: Vec::new(), home: Some(home) }
+        Self {
+            all: profiles.into_iter().map(tenant).map(Arc::new).collect(),
+            broken: Vec::new(),
+            home: Some(home),
+            here: None,
+        }
     }
 
     /// For an engine that has been given its systems.
     pub fn around(engine: Arc<Engine>) -> Self {
         let tenant = Tenant::stopped(engine.store.clone(), engine.profile.clone(), Arc::default());
         let tenant = Tenant { clock: engine.clock, engine: Mutex::new(Some(engine)), is_running: true, ..tenant };
-        Self { all: vec![Arc::new(tenant)], broken: Vec::new(), home: None }
+        Self { all: vec![Arc::new(tenant)], broken: Vec::new(), home: None, here: None }
     }
 
     /// Those with these names, or all. An operation that is given them can learn nothing of the others.
@@ -59,6 +70,7 @@ impl Tenants {
             all: self.all.iter().filter(|tenant| is_named(tenant.name())).cloned().collect(),
             broken: self.broken.iter().filter(|(name, _)| is_named(name)).cloned().collect(),
             home: self.home.clone().filter(|_| names.is_none()),
+            here: None,
         }
     }
 
@@ -68,7 +80,7 @@ impl Tenants {
 
     /// Spares the first filter its wait. A state that cannot be read is reported by that filter.
     pub async fn prepare_listings(&self) {
-        for tenant in &self.all {
+        for tenant in self.all.iter().filter(|tenant| tenant.is_running) {
             let _ = tenant.store.listings(|_| ()).await;
         }
     }
@@ -83,8 +95,30 @@ impl Tenants {
         futures_util::future::join_all(engines.iter().map(|engine| engine.close())).await;
     }
 
-    /// The one with this name, or all.
+    pub(super) fn acting_on(self, here: Option<&HashSet<String>>) -> Self {
+        Self { here: here.cloned(), ..self }
+    }
+
+    /// Only those that run in this process.
+    pub fn running_here(self) -> Self {
+        let here = self.all.iter().filter(|tenant| tenant.is_running).map(|tenant| tenant.name().into()).collect();
+        Self { here: Some(here), ..self }
+    }
+
+    pub(super) fn acts_on(&self, tenant: &Tenant) -> bool {
+        self.here.as_ref().is_none_or(|here| here.contains(tenant.name()))
+    }
+
+    pub(super) fn is_part(&self) -> bool {
+        self.here.is_some()
+    }
+
     pub(super) fn named(&self, name: Option<&str>) -> Result<Vec<&Tenant>, OpError> {
+        Ok(self.known(name)?.into_iter().filter(|tenant| self.acts_on(tenant)).collect())
+    }
+
+    /// The one with this name, or all.
+    pub(super) fn known(&self, name: Option<&str>) -> Result<Vec<&Tenant>, OpError> {
         let Some(name) = name else { return Ok(self.all.iter().map(Arc::as_ref).collect()) };
         let broken = self.broken.iter().find(|(tenant, _)| tenant.eq_ignore_ascii_case(name));
         match (self.all.iter().find(|tenant| tenant.name().eq_ignore_ascii_case(name)), broken) {
@@ -96,11 +130,13 @@ impl Tenants {
 
     /// Each with its index. With no `sync`, all of them.
     pub(super) fn syncs(&self, tenant: Option<&str>, sync: Option<&str>) -> Result<Vec<(&Tenant, usize)>, OpError> {
-        self.parts(tenant, sync, "sync", |profile| profile.syncs.iter().map(|it| it.name.as_str()).collect())
+        Ok(self.parts(tenant, sync, "sync", sync_names)?.into_iter().filter(|it| self.acts_on(it.0)).collect())
     }
 
     pub(super) fn systems(&self, tenant: Option<&str>, system: Option<&str>) -> Result<Vec<(&Tenant, usize)>, OpError> {
-        self.parts(tenant, system, "system", |profile| profile.systems.iter().map(|it| it.name.as_str()).collect())
+        let all =
+            self.parts(tenant, system, "system", |profile| profile.systems.iter().map(|it| it.name.as_str()).collect());
+        Ok(all?.into_iter().filter(|it| self.acts_on(it.0)).collect())
     }
 
     fn parts(
@@ -110,7 +146,7 @@ impl Tenants {
         noun: &str,
         names: fn(&Profile) -> Vec<&str>,
     ) -> Result<Vec<(&Tenant, usize)>, OpError> {
-        let tenants = self.named(tenant)?;
+        let tenants = self.known(tenant)?;
         let all = || {
             tenants
                 .iter()
@@ -128,16 +164,20 @@ impl Tenants {
     }
 
     pub(super) fn one_sync(&self, tenant: Option<&str>, sync: &str) -> Result<(&Tenant, usize), OpError> {
-        match self.syncs(tenant, Some(sync))?[..] {
-            [only] => Ok(only),
+        match self.parts(tenant, Some(sync), "sync", sync_names)?[..] {
+            [only] => Some(only).filter(|it| self.acts_on(it.0)).ok_or(OpError::Elsewhere),
             _ => Err(OpError::Usage(format!("several tenants have a sync named `{sync}`; say which with --tenant"))),
         }
     }
 }
 
+fn sync_names(profile: &Profile) -> Vec<&str> {
+    profile.syncs.iter().map(|sync| sync.name.as_str()).collect()
+}
+
 impl Tenant {
     pub fn stopped(store: Store, profile: Arc<Profile>, connections: Arc<Connections>) -> Self {
-        let (print, secret_files, profile_error, engine) = Default::default();
+        let (print, secret_files, profile_error, engine, worker, samples) = Default::default();
         Self {
             profile,
             store,
@@ -148,19 +188,18 @@ impl Tenant {
             connections,
             engine,
             is_running: false,
+            worker,
+            samples,
         }
     }
 
-    pub(super) fn running(
-        store: Store,
-        profile: Profile,
-        connections: Arc<Connections>,
-    ) -> Result<Arc<Self>, ProfileError> {
-        let (print, secret_files) = (profile.print(), profile.secret_files());
-        let tenant =
-            Self { print, secret_files, is_running: true, ..Self::stopped(store, Arc::new(profile), connections) };
+    /// In a long-lived process. Its secrets are looked up now, also if it only stands by for another worker.
+    pub(super) fn ready(self, is_running: bool, worker: Option<String>) -> Result<Arc<Self>, ProfileError> {
+        let (print, secret_files) = (self.profile.print(), self.profile.secret_files());
+        let tenant = Self { print, secret_files, is_running, worker: worker.filter(|_| is_running), ..self };
         tenant.engine()?;
         tenant.profile.check_webhooks()?;
+        tenant.engine.lock().take_if(|_| !is_running);
         Ok(Arc::new(tenant))
     }
 

@@ -18,6 +18,8 @@ pub use value::{Print, Text, Value};
 
 /// A record's id in its own system.
 pub type Id = Text;
+/// In bytes. Ids and tokens go into the keys of the state, and a database bounds those.
+pub const LONGEST_ID: usize = 1000;
 
 /// One observation of one record.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

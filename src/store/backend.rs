@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Store, UserRow};
+use super::{Store, UserBook};
 
 pub type Key = Vec<u8>;
 
@@ -34,6 +34,11 @@ pub trait Backend: Send + Sync + 'static {
     async fn commit(&self, ops: Vec<Op>, durable: bool) -> Result<(), StoreError>;
 
     async fn scrub(&self) -> Result<(), StoreError>;
+
+    /// Whether this process alone may write it, and so may act for its tenant.
+    fn is_held(&self) -> bool {
+        true
+    }
 
     /// Why nothing more should be taken in for now.
     fn shortage(&self) -> Option<String> {
@@ -69,15 +74,12 @@ impl<B: Backend + ?Sized> Snapshot for Scanning<B> {
 /// Where every tenant's state is, and the users.
 #[async_trait]
 pub trait Home: Send + Sync {
-    /// The same one each time that a tenant is asked for.
     fn store(&self, tenant: &str) -> Store;
 
     /// Those that have state, in order.
     async fn tenants(&self) -> Result<Vec<String>, StoreError>;
 
-    async fn user_rows(&self) -> Result<Vec<UserRow>, StoreError>;
-
-    async fn replace_users(&self, users: Vec<UserRow>) -> Result<(), StoreError>;
+    fn users(&self) -> &dyn UserBook;
 
     /// Why it cannot take writes now.
     async fn trouble(&self) -> Option<String>;

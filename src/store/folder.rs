@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::sled_backend::SCRATCH;
-use super::{Home, SledBackend, Store, StoreError, UserRow, room};
+use super::{Home, SledBackend, Store, StoreError, UserBook, room};
 
 pub(super) const FORMAT: &str = "1";
 const FORMAT_FILE: &str = "format";
@@ -151,12 +151,8 @@ impl Home for Held {
         Ok(names)
     }
 
-    async fn user_rows(&self) -> Result<Vec<UserRow>, StoreError> {
-        self.folder.user_rows().map_err(StoreError::new)
-    }
-
-    async fn replace_users(&self, users: Vec<UserRow>) -> Result<(), StoreError> {
-        self.folder.change_users(|rows| *rows = users).map_err(StoreError::new)
+    fn users(&self) -> &dyn UserBook {
+        &self.folder
     }
 
     async fn trouble(&self) -> Option<String> {

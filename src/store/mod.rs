@@ -3,6 +3,7 @@
 mod archive;
 mod backend;
 mod folder;
+pub mod postgres;
 mod room;
 mod roster;
 mod rows;
@@ -30,7 +31,7 @@ pub use sled_backend::SledBackend;
 pub use sync_state::{HISTORY, LONGEST_MERGE_CHAIN, SyncState, queued_at};
 pub use table::{Batch, Pages, Table};
 pub use transfer::{TransferError, back_up, inspect, restore};
-pub use users::{Role, User, UserRow, new_token};
+pub use users::{Role, User, UserBook, UserRow, new_token};
 
 use crate::record::{Millis, Side};
 use crate::retry::Ticket;
@@ -143,6 +144,10 @@ impl Store {
     /// The latest.
     pub fn restores(&self) -> Table<Restore> {
         Table::json(self, b"b".into())
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.0.backend.is_held()
     }
 
     pub fn shortage(&self) -> Option<String> {

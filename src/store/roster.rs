@@ -64,6 +64,10 @@ impl Roster {
 impl Store {
     /// The open failures, by number. The first call reads them all; commits keep them current from then on.
     pub async fn listings<T>(&self, look: impl FnOnce(&BTreeMap<u64, Listing>) -> T) -> Result<T, StoreError> {
+        // Another worker's commits would not reach it.
+        if !self.is_held() {
+            return Ok(look(&self.read_roster().await?.by_number));
+        }
         if let Some(roster) = &*self.0.roster.lock() {
             return Ok(look(&roster.by_number));
         }

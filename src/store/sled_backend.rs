@@ -1,6 +1,7 @@
 //! The store on sled 0.34, and what it takes to make that durable.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -53,6 +54,14 @@ impl SledBackend {
     /// The database is opened when it is first used.
     pub fn new(path: PathBuf) -> Self {
         Self(Arc::new(Shared { path, open: RwLock::new(None), _removed_on_drop: None }))
+    }
+
+    /// One that is thrown away when it is dropped.
+    pub fn temporary_in(parent: &Path) -> Result<Arc<dyn Backend>, StoreError> {
+        let folder =
+            tempfile::Builder::new().prefix("tandem-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+        let shared = Shared { path: folder.path().join("db"), open: RwLock::new(None), _removed_on_drop: Some(folder) };
+        Ok(Arc::new(Self(Arc::new(shared))))
     }
 
     async fn with<T: Send + 'static>(
@@ -136,9 +145,7 @@ impl Backend for SledBackend {
     fn scratch(&self) -> Result<Arc<dyn Backend>, StoreError> {
         let parent = self.0.path.with_file_name(SCRATCH);
         fs::create_dir_all(&parent)?;
-        let folder = tempfile::tempdir_in(parent)?;
-        let shared = Shared { path: folder.path().join("db"), open: RwLock::new(None), _removed_on_drop: Some(folder) };
-        Ok(Arc::new(Self(Arc::new(shared))))
+        Self::temporary_in(&parent)
     }
 }
 

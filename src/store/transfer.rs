@@ -44,7 +44,7 @@ pub async fn back_up(home: &dyn Home, tenants: &[String], with_users: bool, path
     let mut count = 0;
     // A send fails only when the writer has, and its error is the one to give.
     if with_users {
-        let _ = sender.send(vec![Entry::Users(home.user_rows().await?)]).await;
+        let _ = sender.send(vec![Entry::Users(home.users().rows().await?)]).await;
     }
     for name in tenants {
         let store = home.store(name);
@@ -93,8 +93,14 @@ pub async fn restore(
     let mut loading: Option<Loading> = None;
     while let Some(entry) = reader.next_entry().map_err(about(path))? {
         match (entry, &mut loading) {
-            (Entry::Users(users), _) if with_users && (replace || home.user_rows().await?.is_empty()) => {
-                home.replace_users(users).await?
+            (Entry::Users(users), _) if with_users => {
+                home.users()
+                    .change(|rows| {
+                        if replace || rows.is_empty() {
+                            rows.clone_from(&users)
+                        }
+                    })
+                    .await?;
             }
             (Entry::Tenant(name, backup_at), _) => {
                 Loading::finish(loading.take()).await?;

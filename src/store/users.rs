@@ -1,15 +1,16 @@
 //! Who may use the API and the console. Only a hash of each token is kept.
 
+use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::{Folder, FolderError};
+use super::{Folder, StoreError};
 
 const USERS_FILE: &str = "users.json";
 const USERS_LOCK: &str = "users.lock";
 
-#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct User {
     pub name: String,
     pub role: Role,
@@ -24,7 +25,7 @@ pub enum Role {
     Admin,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct UserRow {
     user: User,
     token_sha256: String,
@@ -41,46 +42,73 @@ fn hash(token: &str) -> String {
     hex::encode(Sha256::digest(token))
 }
 
-impl Folder {
-    pub fn users(&self) -> Result<Vec<User>, FolderError> {
-        Ok(self.user_rows()?.into_iter().map(|row| row.user).collect())
+#[async_trait]
+pub trait UserBook: Send + Sync {
+    async fn rows(&self) -> Result<Vec<UserRow>, StoreError>;
+
+    /// False if they are no longer `old`.
+    async fn swap(&self, old: &[UserRow], new: &[UserRow]) -> Result<bool, StoreError>;
+}
+
+impl dyn UserBook + '_ {
+    pub async fn list(&self) -> Result<Vec<User>, StoreError> {
+        Ok(self.rows().await?.into_iter().map(|row| row.user).collect())
     }
 
     /// Read afresh each time, so that a removal takes effect at once.
-    pub fn user_with(&self, token: &str) -> Result<Option<User>, FolderError> {
+    pub async fn with_token(&self, token: &str) -> Result<Option<User>, StoreError> {
         let given = hash(token);
         let is_theirs = |row: &UserRow| row.token_sha256.as_bytes().ct_eq(given.as_bytes()).into();
-        Ok(self.user_rows()?.into_iter().find(is_theirs).map(|row| row.user))
+        Ok(self.rows().await?.into_iter().find(is_theirs).map(|row| row.user))
     }
 
     /// Gives the new user's token, or none if the name is taken.
-    pub fn add_user(&self, user: User) -> Result<Option<String>, FolderError> {
-        let token = new_token().map_err(|error| self.failed(error))?;
-        self.change_users(|rows| {
-            let is_free = rows.iter().all(|row| !row.user.name.eq_ignore_ascii_case(&user.name));
-            rows.extend(is_free.then(|| UserRow { user, token_sha256: hash(&token) }));
-            is_free.then_some(token)
-        })
+    pub async fn add(&self, user: User) -> Result<Option<String>, StoreError> {
+        let token = new_token()?;
+        let add = |rows: &mut Vec<UserRow>| {
+            if rows.iter().all(|row| !row.user.name.eq_ignore_ascii_case(&user.name)) {
+                rows.push(UserRow { user: user.clone(), token_sha256: hash(&token) });
+            }
+        };
+        Ok(self.change(add).await?.then_some(token))
     }
 
     /// False if there is no such user.
-    pub fn remove_user(&self, name: &str) -> Result<bool, FolderError> {
-        self.change_users(|rows| rows.extract_if(.., |row| row.user.name.eq_ignore_ascii_case(name)).count() > 0)
+    pub async fn remove(&self, name: &str) -> Result<bool, StoreError> {
+        self.change(|rows| rows.retain(|row| !row.user.name.eq_ignore_ascii_case(name))).await
     }
 
-    pub(super) fn change_users<T>(&self, change: impl FnOnce(&mut Vec<UserRow>) -> T) -> Result<T, FolderError> {
-        let lock = self.lock_file(USERS_LOCK)?;
-        lock.lock().map_err(|error| self.failed(error))?;
-        let mut rows = self.user_rows()?;
-        let outcome = change(&mut rows);
-        self.write(USERS_FILE, serde_json::json!(rows).to_string().as_bytes())?;
-        Ok(outcome)
+    /// False if it changed nothing.
+    pub(super) async fn change(&self, change: impl Fn(&mut Vec<UserRow>)) -> Result<bool, StoreError> {
+        loop {
+            let old = self.rows().await?;
+            let mut new = old.clone();
+            change(&mut new);
+            if new == old || self.swap(&old, &new).await? {
+                return Ok(new != old);
+            }
+        }
     }
+}
 
-    pub(super) fn user_rows(&self) -> Result<Vec<UserRow>, FolderError> {
+#[async_trait]
+impl UserBook for Folder {
+    async fn rows(&self) -> Result<Vec<UserRow>, StoreError> {
         match std::fs::read(self.0.join(USERS_FILE)) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-            read => read.and_then(|bytes| Ok(serde_json::from_slice(&bytes)?)).map_err(|error| self.failed(error)),
+            read => read
+                .and_then(|bytes| Ok(serde_json::from_slice(&bytes)?))
+                .map_err(|it| StoreError::new(self.failed(it))),
         }
+    }
+
+    async fn swap(&self, old: &[UserRow], new: &[UserRow]) -> Result<bool, StoreError> {
+        let lock = self.lock_file(USERS_LOCK).map_err(StoreError::new)?;
+        lock.lock()?;
+        let is_same = self.rows().await? == old;
+        if is_same {
+            self.write(USERS_FILE, serde_json::json!(new).to_string().as_bytes()).map_err(StoreError::new)?;
+        }
+        Ok(is_same)
     }
 }

@@ -194,7 +194,7 @@ pub fn connect(
 ) -> Result<Arc<dyn System>, ProfileError> {
     profile.access.url.url()?;
     profile.secrets().try_for_each(|it| it.secret().map(drop))?;
-    let route = Route::to(profile, connections)?;
+    let route = Route::to(profile, vault.store.clone(), connections)?;
     Ok(match &profile.kind {
         SystemKind::Rest(options) => Arc::new(rest::Rest::new(profile, options, vault, route)?),
         SystemKind::Salesforce(options) => Arc::new(salesforce::Salesforce::new(profile, options, vault, route)?),

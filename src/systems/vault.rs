@@ -6,7 +6,7 @@ use crate::store::{Identity, RotatedToken, Store};
 
 #[derive(Clone)]
 pub struct Vault {
-    store: Store,
+    pub(super) store: Store,
     system: String,
     binds: bool,
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use tokio::time::{Instant, sleep};
 
+use super::home::Whereabouts;
 use super::render::counted;
 use super::run::{Service, interruption};
 use super::say;
@@ -34,7 +35,9 @@ pub async fn demo(keep_running: bool, json: bool) -> anyhow::Result<bool> {
         profiles.join("demo.toml"),
         stage.systems.systems_toml(stage::SETTINGS) + "\n" + include_str!("syncs.toml"),
     )?;
-    let service = Service::start(&profiles, &home.path().join("state"), ([127, 0, 0, 1], 0).into()).await?;
+    let state = Whereabouts::Folder(Folder::open(&home.path().join("state"))?);
+    let service =
+        Service::start(&profiles, crate::profile::load_all(&profiles)?, state, ([127, 0, 0, 1], 0).into()).await?;
 
     let mut demo = Demo { stage, service, json };
     let play = async {
@@ -165,7 +168,7 @@ impl Demo {
         let failure = self.ask(ListFailures::default()).await?.pop().map(|failure| failure.id).unwrap_or_default();
         let admin = User { name: "demo".into(), role: Role::Admin, tenants: None };
         let (address, token) =
-            (self.service.address, Folder::open(&home.join("state"))?.add_user(admin)?.unwrap_or_default());
+            (self.service.address, self.service.fleet.home.users().add(admin).await?.unwrap_or_default());
         self.tell(&format!(
             "\nStill running, with two edits a second and one more rejected record. The console, signed in:\n
   http://{address}/#token={token}

@@ -3,6 +3,8 @@
 mod failures;
 mod upkeep;
 
+use std::collections::BTreeMap;
+
 use comfy_table::{ContentArrangement, Table, presets};
 use jiff::Timestamp;
 
@@ -85,7 +87,14 @@ impl Report for Status {
         if !report.removed.is_empty() {
             text += &format!("\nState is kept for tenants with no profile: {}.", printable(&report.removed.join(", ")));
         }
-        if report.tenants.iter().any(|tenant| !tenant.running) {
+        let mut holders: BTreeMap<Option<&String>, Vec<&str>> = BTreeMap::new();
+        report.tenants.iter().for_each(|it| holders.entry(it.worker.as_ref()).or_default().push(&it.name));
+        if report.tenants.iter().any(|tenant| tenant.worker.is_some()) {
+            let row = |(worker, names): (Option<&String>, Vec<&str>)| {
+                [worker.map_or("none".into(), String::clone), word(names.len()), names.join(", ")]
+            };
+            text += &format!("\n{}", table(["worker", "holds", "tenants"], holders.into_iter().map(row)));
+        } else if report.tenants.iter().any(|tenant| !tenant.running) {
             text += "\n`tandem run` is not running on this state.";
         }
         text

@@ -6,7 +6,7 @@ use super::document::{self, at, not_found, scalar};
 use super::sheet::Item;
 use super::{Resource, faults};
 use crate::profile::rest::{Answers, Pointer};
-use crate::record::{Id, Print, Text};
+use crate::record::{Id, LONGEST_ID, Print, Text};
 use crate::retry::{Cause, Fault, Receipt, code};
 use crate::systems::Pulled;
 
@@ -31,7 +31,11 @@ pub fn named_ids(pointer: &Pointer, body: &[u8]) -> Vec<Id> {
 }
 
 fn receipt(answers: &Answers, answer: &RawValue) -> Result<Option<Receipt>, Fault> {
-    let needed = |key: &str, pointer| scalar(at(answer, pointer)).ok_or_else(|| not_found(key, pointer, Some(answer)));
+    let needed = |key: &str, pointer| {
+        scalar(at(answer, pointer))
+            .filter(|it| it.len() <= LONGEST_ID)
+            .ok_or_else(|| not_found(key, pointer, Some(answer)))
+    };
     let find = |pointer: &Option<Pointer>| at(answer, pointer.as_ref()?);
     if at(answer, &answers.status).is_some_and(|status| status.get() == "null") {
         return Ok(None);

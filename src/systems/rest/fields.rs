@@ -8,7 +8,7 @@ use super::document::{self, Word, is_raised, scalar};
 use super::picker::Picker;
 use crate::profile::SideProfile;
 use crate::profile::rest::{FieldType, Pointer, RestObject};
-use crate::record::{Column, Id, Kind, Millis, Presence, Record, Text, Value, plain_decimal, read_stamp};
+use crate::record::{Column, Id, Kind, LONGEST_ID, Millis, Presence, Record, Text, Value, plain_decimal, read_stamp};
 use crate::systems::Spelling;
 use crate::systems::json::{self, push_all, push_string};
 
@@ -90,7 +90,11 @@ impl Fields {
                 .zip(&self.is_list)
                 .map(|(raw, &is_list)| self.value(*raw, is_list))
                 .collect(),
-            keys: scalar(picked[3]).map(|key| (self.keys)(&key)).into_iter().collect(),
+            keys: scalar(picked[3])
+                .filter(|key| key.len() <= LONGEST_ID)
+                .map(|key| (self.keys)(&key))
+                .into_iter()
+                .collect(),
             ..Record::default()
         }
     }

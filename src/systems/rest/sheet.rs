@@ -10,7 +10,7 @@ use super::picker::{Harvest, Picker};
 use super::walk::Make;
 use crate::http::Reply;
 use crate::profile::rest::{Listing, Location, Order, Paging, Pointer};
-use crate::record::{Id, Print, Text, read_stamp};
+use crate::record::{Id, LONGEST_ID, Print, Text, read_stamp};
 use crate::retry::Fault;
 use crate::systems::json::Members;
 
@@ -188,7 +188,7 @@ impl SheetReader {
             if index + 1 == sheet.count {
                 (sheet.last_key, sheet.last_stamp) = (Word::of(picked[2]), Word::of(picked[1]));
             }
-            let Some(id) = scalar(picked[0]) else {
+            let Some(id) = scalar(picked[0]).filter(|id| id.len() <= LONGEST_ID) else {
                 sheet.skipped.get_or_insert_with(|| lacks("id", &listing.id));
                 continue;
             };

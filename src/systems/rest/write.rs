@@ -16,7 +16,7 @@ use super::read::Original;
 use super::{Resource, faults};
 use crate::http::Reply;
 use crate::profile::rest::{CreateBy, Location, Slot, Writing};
-use crate::record::{Clock, Id, Operation, Value, Write};
+use crate::record::{Clock, Id, LONGEST_ID, Operation, Value, Write};
 use crate::retry::{Cause, Fault, code};
 use crate::systems::Written;
 
@@ -310,13 +310,16 @@ impl Resource {
                 .or_else(|| located().filter(|_| !writing.is_correlated() && reply.status != 202)),
         };
         let id = id
-            .filter(|id| !id.is_empty())
+            .filter(|id| (1..=LONGEST_ID).contains(&id.len()))
             .or_else(|| (!self.needs_id(writing, write)).then(|| format!("{UNNAMED}{}", write.key).into()));
         let id = id.ok_or_else(|| {
             not_found("create.id", writing.id.clone().unwrap_or(Location::Body(object.id.clone())), result)
         })?;
-        let token =
-            writing.token.as_ref().map(|at| word(at).ok_or_else(|| not_found("token", at, result))).transpose()?;
+        let token = writing
+            .token
+            .as_ref()
+            .map(|at| word(at).filter(|it| it.len() <= LONGEST_ID).ok_or_else(|| not_found("token", at, result)))
+            .transpose()?;
         // The reply to a write that is answered later shows nothing yet.
         let now = record
             .filter(|_| object.read.is_some() && !writing.is_correlated())
