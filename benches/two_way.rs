@@ -55,21 +55,23 @@ struct Laps<'a> {
     systems: &'a Sandboxes,
     run: &'a Running,
     records: f64,
-    last: (Instant, f64, u64),
+    last: (Instant, f64, u64, u64),
 }
 
 impl Laps<'_> {
     fn lap(&mut self, what: &str, limit: Option<f64>) -> anyhow::Result<()> {
-        let now = (Instant::now(), self.run.cpu_seconds()?, self.systems.crm.traffic().calls);
+        let traffic = self.systems.crm.traffic();
+        let now = (Instant::now(), self.run.cpu_seconds()?, traffic.calls, traffic.write_calls);
         let (seconds, cpu, calls) = ((now.0 - self.last.0).as_secs_f64(), now.1 - self.last.1, now.2 - self.last.2);
         let share = limit
             .map(|limit| format!(", {:.0}% of the limit", 100.0 * self.records / seconds / limit))
             .unwrap_or_default();
         println!(
-            "  {what}: {seconds:.1} s, {:.0}/s{share}; {:.0} µs of CPU a record; {:.1} Salesforce calls per 1,000; peak {:.0} MB",
+            "  {what}: {seconds:.1} s, {:.0}/s{share}; {:.0} µs of CPU a record; {:.1} Salesforce calls per 1,000, {:.1} of them writes; peak {:.0} MB",
             self.records / seconds,
             1e6 * cpu / self.records,
             1000.0 * calls as f64 / self.records,
+            1000.0 * (now.3 - self.last.3) as f64 / self.records,
             self.run.megabytes("VmHWM")?,
         );
         self.last = now;
@@ -85,7 +87,7 @@ async fn load(options: &Options, part: Part, systems: &Sandboxes, tandem: &Tande
         if part == Part::Matched { CONTACTS.replace("match = []", r#"match = [["Email"]]"#) } else { CONTACTS.into() };
     tandem.profile("bench", &(systems.systems_toml(POLL) + &sync))?;
     let run = tandem.start()?;
-    let mut laps = Laps { systems, run: &run, records: count as f64, last: (Instant::now(), 0.0, 0) };
+    let mut laps = Laps { systems, run: &run, records: count as f64, last: (Instant::now(), 0.0, 0, 0) };
     let limit = (options.latency > 0)
         .then(|| if from_crm { PER_ROUND_TRIP.0 } else { PER_ROUND_TRIP.1 } * 1000.0 / options.latency as f64);
     let sent = || systems.crm.lock().rows_sent + systems.mdm.lock().items_sent;

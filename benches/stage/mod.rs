@@ -12,7 +12,7 @@ use tandem_sync::sandbox::{Person, Sandboxes};
 use tokio::process::{Child, Command};
 
 /// Linux reports CPU time in these units, whatever its own tick.
-const TICKS_PER_SECOND: f64 = 100.0;
+pub const TICKS_PER_SECOND: f64 = 100.0;
 
 pub const CONTACTS: &str = r#"
 [syncs.contacts]

@@ -60,10 +60,8 @@ impl Whereabouts {
             Self::Database(_) => return Ok(None),
         };
         let tenants = tenants()?;
-        if database.claim(&tenants.iter().map(String::as_str).collect::<Vec<_>>(), tenants.len()).await?.len()
-            < tenants.len()
-        {
-            return Ok(database.release_all().await.map(|()| None)?);
+        if !database.claim_all(&tenants.iter().map(String::as_str).collect::<Vec<_>>()).await? {
+            return Ok(None);
         }
         let renewer = database.clone();
         let renewals = JoinSet::from_iter([async move { renewer.keep_renewing(|| false).await }]);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use tracing::Level;
-use tracing_subscriber::filter::{EnvFilter, Targets};
+use tracing_subscriber::filter::{EnvFilter, FilterExt, Targets};
 use tracing_subscriber::prelude::*;
 
 use super::args::LogFormat;
@@ -37,7 +37,8 @@ pub fn init(default_level: &str, format: LogFormat) {
         LogFormat::Text => lines.with_ansi(coloured).boxed(),
         LogFormat::Json => lines.json().flatten_event(true).with_current_span(false).boxed(),
     };
-    tracing_subscriber::registry().with(asked).with(discreet).with(lines).init();
+    // As one filter, so that a line that is not wanted costs only a comparison.
+    tracing_subscriber::registry().with(lines.with_filter(asked.and(discreet))).init();
 }
 
 pub fn bar(template: &str) -> ProgressBar {

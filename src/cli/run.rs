@@ -38,16 +38,18 @@ impl Service {
         loaded: Vec<Profile>,
         state: Whereabouts,
         listen: SocketAddr,
+        once: bool,
     ) -> anyhow::Result<Self> {
         let bind = async || Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"));
         let (server, fleet) = match state {
             Whereabouts::Database(database) => {
-                (bind().await?, Fleet::start(profiles.into(), loaded, database.clone(), Some(database)).await?)
+                (bind().await?, Fleet::start(profiles.into(), loaded, database.clone(), Some(database), once).await?)
             }
             Whereabouts::Folder(folder) => {
                 let hold = move || folder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
                 let held = Arc::new(tokio::task::spawn_blocking(hold).await??);
-                let (server, fleet) = (bind().await?, Fleet::start(profiles.into(), loaded, held.clone(), None).await?);
+                let (server, fleet) =
+                    (bind().await?, Fleet::start(profiles.into(), loaded, held.clone(), None, once).await?);
                 held.announce(&server.contact)?;
                 (server, fleet)
             }
@@ -74,6 +76,7 @@ impl Service {
 
     pub async fn until_nothing_is_due(&self) -> anyhow::Result<()> {
         try_join_all(self.fleet.tenants().engines().map(async |engine| engine.until_nothing_is_due().await)).await?;
+        anyhow::ensure!(self.fleet.tenants().are_all_held(), "a tenant's lease was lost; run it again");
         Ok(())
     }
 
@@ -134,7 +137,8 @@ pub async fn run(common: &Common, once: bool, listen: SocketAddr) -> anyhow::Res
     }
     let hangups = signal(SignalKind::hangup())?;
     let profiles = profile::load_all(&common.profiles)?;
-    let start = async { Service::start(&common.profiles, profiles, Whereabouts::open(common).await?, listen).await };
+    let start =
+        async { Service::start(&common.profiles, profiles, Whereabouts::open(common).await?, listen, once).await };
     let service = tokio::select! {
         service = start => service?,
         () = &mut interrupted => return Ok(true),

@@ -23,6 +23,8 @@ struct Auditor<'a> {
     copies: HashMap<Print, Print>,
     /// Set for the last reading, which names the copies that are left.
     seeks_orphans: bool,
+    /// Only a new reading can bring the values of a source that has no `read` in their turn.
+    must_reread: bool,
 }
 
 pub async fn audit(context: &Context, source: Side, purpose: Purpose, observer: &dyn Observer) -> Result<(), Trouble> {
@@ -32,7 +34,8 @@ pub async fn audit(context: &Context, source: Side, purpose: Purpose, observer: 
     {
         return Ok(());
     }
-    let mut auditor = Auditor { context, source, purpose, observer, side: target, copies, seeks_orphans: false };
+    let mut auditor =
+        Auditor { context, source, purpose, observer, side: target, copies, seeks_orphans: false, must_reread: false };
     for (side, seeks_orphans) in [(target, false), (source, false), (target, true)] {
         if !seeks_orphans || (!auditor.copies.is_empty() && context.mapping.sync.sides[source].reach.reads) {
             (auditor.side, auditor.seeks_orphans) = (side, seeks_orphans);
@@ -40,6 +43,14 @@ pub async fn audit(context: &Context, source: Side, purpose: Purpose, observer: 
                 .through(None, Feed::All)
                 .await?;
         }
+    }
+    if auditor.must_reread {
+        let (state, mut batch) = (&context.state, Batch::default());
+        state.reread(&mut batch, source, History::Rereading);
+        // Reopening ends the reconcile that called, which would still be due.
+        state.reconciled().put(&mut batch, b"", &context.now());
+        state.store.commit(batch).await?;
+        context.signals().reopen.notify_waiters();
     }
     Ok(())
 }
@@ -104,7 +115,7 @@ impl Sink for Auditor<'_> {
 }
 
 impl Auditor<'_> {
-    async fn confirm(&self, mut suspects: Vec<Record>) -> Result<(), Trouble> {
+    async fn confirm(&mut self, mut suspects: Vec<Record>) -> Result<(), Trouble> {
         let (context, source, target) = (self.context, self.source, self.source.other());
         let read = async |side: Side, ids: Vec<Id>| {
             context.objects[side].read(&ids).await.map_err(|it| Trouble::Read(side, it))
@@ -141,15 +152,9 @@ impl Auditor<'_> {
         match self.purpose {
             _ if repairs.is_empty() => {}
             Purpose::Report => {}
-            // Only a new reading can bring such a source's values in their turn.
-            Purpose::Repair if context.keeps_copies(source) => state.reread(&mut batch, source, History::Rereading),
+            Purpose::Repair if context.keeps_copies(source) => self.must_reread = true,
             Purpose::Repair => state.enqueue(&mut batch, source, Priority::Bulk, repairs, context.now()),
         }
-        let must_reopen = !batch.is_empty() && context.keeps_copies(source);
-        state.store.commit(batch).await?;
-        if must_reopen {
-            context.signals().reopen.notify_waiters();
-        }
-        Ok(())
+        Ok(state.store.commit(batch).await?)
     }
 }

@@ -91,7 +91,17 @@ impl Flights<'_> {
         }
         let token = new_token();
         let answer_token = self.target().reach.answers_within.map(|_| token.clone());
-        Flight { token, answer_token, values, operation, link, sent, sent_at: self.context.now(), deadline: None }
+        Flight {
+            token,
+            answer_token,
+            values,
+            operation,
+            link,
+            sent,
+            sent_at: self.context.now(),
+            deadline: None,
+            is_overtaken: false,
+        }
     }
 
     pub fn accepted(&self, batch: &mut Batch, id: &Id, old: &Flight, written: Written) -> Verdict {
@@ -111,6 +121,9 @@ impl Flights<'_> {
         let (state, target) = (&self.context.state, self.source.other());
         let Some(receipt) = receipt else {
             if flight.deadline.is_some_and(|deadline| deadline > self.context.now()) {
+                if flight.is_overtaken {
+                    self.set(batch, id, Some(flight), Some(flight));
+                }
                 return awaiting(flight);
             }
             self.set(batch, id, Some(flight), Some(&Flight { deadline: None, ..flight.clone() }));
@@ -119,7 +132,11 @@ impl Flights<'_> {
             return Verdict::failed(Fault::new(Cause::NoAnswer, code::ANSWER_TIMEOUT, message), Ending::Permanent);
         };
         self.set(batch, id, Some(flight), None);
-        self.look_again(batch, id);
+        if !self.context.mapping.sync.is_mirror {
+            self.look_again(batch, id);
+        } else if flight.is_overtaken {
+            state.enqueue(batch, self.source, Priority::Live, vec![Work::Retry(id.clone())], self.context.now());
+        }
         state.doubts(self.source).delete(batch, id);
         if let Some(fault) = &receipt.refusal {
             return Verdict::failed(Fault { operation: Some(flight.operation), ..fault.clone() }, Ending::Permanent);

@@ -171,9 +171,10 @@ impl<'a> Gatherer<'a> {
             case.in_cycle = ticket.is_some() && waiters.next().flatten().is_some_and(|waiter| waiter.in_cycle);
             case.ticket = ticket;
             case.flight = match flights.next().flatten() {
-                Some((flight, receipt)) if receipt.is_some() || flight.deadline.is_some() => {
+                Some((mut flight, receipt)) if receipt.is_some() || flight.deadline.is_some() => {
                     let is_free = case.claim.take(side.other(), links.iter().map(|link| &link.ids[side.other()]));
                     if is_mirror {
+                        flight.is_overtaken |= !case.job.parcels.is_empty();
                         context.keep_copy(side, &case.job, &mut self.reads.tidying);
                     }
                     case.found = Some(if is_free {
@@ -242,6 +243,14 @@ impl<'a> Gatherer<'a> {
         let mut drafts = std::mem::take(&mut self.drafts);
         for draft in drafts.iter_mut().filter(|draft| !draft.polled) {
             draft.situation.source = self.reads.get(self.side, &draft.case.job.id).cloned().unwrap_or_default();
+            if self.context.mapping.sync.is_mirror {
+                self.context.note_read(
+                    self.side,
+                    &draft.case.job,
+                    &mut draft.situation.source,
+                    &mut self.reads.tidying,
+                );
+            }
             let digest = self.context.mapping.digest(self.side, &draft.situation.source);
             if self.tried(draft.case) == Some(digest) {
                 draft.case.found = Some(Found::Nothing);

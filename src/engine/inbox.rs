@@ -20,7 +20,10 @@ impl Engine {
         let all = self.profile.syncs.iter().enumerate().flat_map(|sync| Side::BOTH.map(|side| (sync, side)));
         let concerned = all.filter(|((_, sync), side)| {
             let own = &sync.sides[*side];
-            own.system == system && own.reach.lists && object.is_none_or(|name| name.eq_ignore_ascii_case(&own.object))
+            own.system == system
+                && own.reach.lists
+                && !own.is_mirror
+                && object.is_none_or(|name| name.eq_ignore_ascii_case(&own.object))
         });
         let (concerned, mut batch, now): (Vec<_>, _, _) = (concerned.collect(), Batch::default(), self.clock.now());
         // An id means nothing until its object is known.

@@ -13,13 +13,15 @@ use tokio::sync::Notify;
 use super::Context;
 use super::backlog::{Job, Reason};
 use super::gather::Case;
-use crate::plan::Work;
-use crate::record::{Id, Millis, Print, Record, Side};
+use super::intake::bury;
+use crate::plan::{Unconfirmed, Work};
+use crate::record::{Id, Millis, Presence, Print, Record, Side};
 use crate::store::{Batch, Checkpoint, Key, Priority, StoreError};
 use crate::systems::Cursor;
 
 /// A crash repeats at most this much work, beside what is in flight.
 const BETWEEN_COMMITS: Duration = Duration::from_millis(50);
+const BETWEEN_MENDS: Duration = Duration::from_secs(120);
 const MOST_REMEMBERED: usize = 2_000_000;
 
 #[derive(Default)]
@@ -94,6 +96,22 @@ impl Context {
             is_read_once || !recent.is_repeat(Print::of(record.id.as_bytes()), self.mapping.digest(side, record))
         });
         records
+    }
+
+    /// For a record that has been read directly, which may show other values than any poll has.
+    pub(super) fn note_read(&self, side: Side, job: &Job, record: &mut Record, batch: &mut Batch) {
+        let (id, digest, recent) =
+            (Print::of(job.id.as_bytes()), self.mapping.digest(side, record), &mut *self.relay.recent.lock());
+        for sent in [&mut recent.newer, &mut recent.older].into_iter().filter_map(|it| it.get_mut(&id)) {
+            *sent = if *sent == digest { digest } else { Print::UNKNOWN };
+        }
+        // A purged record reads as one that we may not see.
+        if let (Reason::Seen(seen), Presence::Unseen) = (&job.reason, &record.presence)
+            && !seen.is_live()
+        {
+            record.presence = seen.presence.clone();
+            bury(self, side, seen, batch);
+        }
     }
 
     async fn until_relay(&self, holds: impl Fn() -> bool) {
@@ -183,6 +201,25 @@ impl Context {
             .await;
             self.commit_relayed(side).await?;
             tokio::time::sleep(BETWEEN_COMMITS).await;
+        }
+    }
+
+    /// A write with no answer may have landed on top of a later one, so its record is sent again once it no longer can.
+    pub(super) async fn keep_mending(&self, side: Side) -> Result<(), StoreError> {
+        loop {
+            let mut pages = self.state.doubts(side).pages(b"", 1000);
+            while let Some(rows) = pages.next().await? {
+                let (mut batch, now) = (Batch::default(), self.now());
+                let is_over = move |writes: &Vec<Unconfirmed>| !writes.iter().any(|write| write.may_yet_land(now));
+                let ids: Vec<Id> =
+                    rows.iter().filter(|it| is_over(&it.1)).map(|(id, _)| Id::from_utf8_lossy(id)).collect();
+                ids.iter().for_each(|id| {
+                    self.state.doubts(side).update(&mut batch, id, move |it| it.filter(|it| !is_over(it)))
+                });
+                self.state.enqueue(&mut batch, side, Priority::Bulk, ids.into_iter().map(Work::Check).collect(), now);
+                self.state.store.commit(batch).await?;
+            }
+            tokio::time::sleep(BETWEEN_MENDS).await;
         }
     }
 

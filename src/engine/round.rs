@@ -396,7 +396,8 @@ impl<'a> Sender<'a> {
             self.flights().set(&mut self.round.batch, &situation.source.id, flight.as_deref(), None);
         }
         step.destroys.iter().for_each(|&what| self.context.allowance.lock().refund(what));
-        if fault.landed() != Landed::No && !step.sent.is_empty() {
+        let may_overtake = self.context.mapping.sync.is_mirror && fault.landed() == Landed::MaybeLater;
+        if may_overtake || (fault.landed() != Landed::No && !step.sent.is_empty()) {
             let left = step.link.map(|link| link.ids.left);
             let intent = Intent { source: situation.source.id.clone(), link: left, fields: step.sent };
             doubt(self.context, self.side, intent, fault.landed() == Landed::MaybeLater, &mut self.round.batch);

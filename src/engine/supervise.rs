@@ -194,7 +194,9 @@ impl Engine {
             }
         }
         if let Some((side, context)) = context.mapping.sync.mirrored().zip(Some(context.clone())) {
-            tasks.spawn(until(stop.clone(), async move { context.keep_committing(side).await }).in_current_span());
+            let relaying =
+                async move { tokio::try_join!(context.keep_committing(side), context.keep_mending(side)).map(drop) };
+            tasks.spawn(until(stop.clone(), relaying).in_current_span());
         }
         let restored = context.clone();
         tasks.spawn(until(stop.clone(), async move { restored::catch_up(&restored).await }).in_current_span());

@@ -129,6 +129,10 @@ impl Operation for Amend {
     const READS_ONLY: bool = false;
     type Output = Amended;
 
+    async fn vet(&self, tenants: &Tenants) -> Result<Option<Vec<String>>, OpError> {
+        Ok(self.selection.named(tenants).await?.map(|(names, _)| names))
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Amended, OpError> {
         self.change.check().map_err(OpError::Usage)?;
         let (mut report, selection) = (Amended::default(), &self.selection);

@@ -3,7 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use super::Fleet;
+use tokio::time::{Instant, sleep};
+
+use super::{Fleet, OpError, PATIENCE};
 use crate::store::StoreError;
 use crate::store::postgres::Database;
 
@@ -17,6 +19,20 @@ fn share(tenants: usize, workers: usize, place: usize) -> usize {
 }
 
 impl Fleet {
+    /// It outwaits the leases of a process that has died.
+    pub(super) async fn take_all(&self, database: &Database) -> Result<(), OpError> {
+        let (tenants, deadline) = (self.tenants(), Instant::now() + PATIENCE);
+        let names: Vec<&str> = tenants.names().collect();
+        while !database.claim_all(&names).await? {
+            if Instant::now() > deadline {
+                return Err(OpError::NotDone("the state is in use by another `tandem run`".into()));
+            }
+            sleep(BETWEEN_LOOKS).await;
+        }
+        self.set_running(&names, true).await;
+        Ok(())
+    }
+
     /// `adopted` are held beyond its share, because nobody else took them.
     pub(super) async fn balance(&self, database: &Database, adopted: &mut HashSet<String>) -> Result<(), StoreError> {
         let tenants = self.tenants();
@@ -40,7 +56,10 @@ impl Fleet {
         let holdings = database.holdings(None).await?;
         let free_for: HashMap<&str, _> =
             holdings.iter().map(|it| (it.tenant.as_str(), it.holder.is_none().then_some(it.free_for))).collect();
-        let free = tenants.names().filter(|name| database.lease(name).is_none());
+        self.unstartable.lock().retain(|_, at| at.elapsed() < PATIENCE);
+        let free = tenants
+            .names()
+            .filter(|name| database.lease(name).is_none() && !self.unstartable.lock().contains_key(*name));
         let free = free.filter_map(|name| Some((name, free_for.get(name).copied().unwrap_or(Some(Duration::ZERO))?)));
         let room = share.saturating_sub(held.len());
         let wanted: Vec<&str> =

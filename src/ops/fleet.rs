@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join_all};
 use tokio::task::JoinHandle;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::{OpError, Tenant, Tenants, alerts};
@@ -26,6 +26,10 @@ pub struct Fleet {
     pub home: Arc<dyn Home>,
     /// The same, if this is one of several workers.
     pub(super) database: Option<Arc<Database>>,
+    /// It takes every tenant, and shares none.
+    is_alone: bool,
+    /// When each tenant last failed to start here.
+    pub(super) unstartable: parking_lot::Mutex<BTreeMap<String, Instant>>,
     connections: Arc<Connections>,
     /// By tenant. One that has lost its file stays until it has drained.
     members: tokio::sync::Mutex<BTreeMap<String, Member>>,
@@ -83,10 +87,11 @@ impl Fleet {
         profiles: Vec<Profile>,
         home: Arc<dyn Home>,
         database: Option<Arc<Database>>,
+        is_alone: bool,
     ) -> Result<Arc<Self>, OpError> {
-        let (connections, members, stop) = Default::default();
+        let (connections, members, stop, unstartable) = Default::default();
         let shown = Arc::new(Tenants::stopped(Vec::new(), home.clone())).into();
-        let fleet = Self { folder, home, database, connections, members, shown, stop };
+        let fleet = Self { folder, home, database, is_alone, unstartable, connections, members, shown, stop };
         let tenants = profiles
             .into_iter()
             .map(|profile| fleet.connect(Arc::new(profile), None))
@@ -99,9 +104,13 @@ impl Fleet {
         }
         fleet.show(&members, None);
         drop(members);
-        if let Some(database) = &fleet.database {
-            database.renew(true).await?;
-            fleet.balance(database, &mut Default::default()).await?;
+        match &fleet.database {
+            Some(database) if is_alone => fleet.take_all(database).await?,
+            Some(database) => {
+                database.renew(true).await?;
+                fleet.balance(database, &mut Default::default()).await?;
+            }
+            None => {}
         }
         Ok(Arc::new(fleet))
     }
@@ -110,11 +119,11 @@ impl Fleet {
     pub async fn keep_house(self: Arc<Self>) {
         let as_worker = async {
             let Some(database) = &self.database else { return };
-            let renewals = database.keep_renewing(|| !self.is_stopping());
+            let renewals = database.keep_renewing(|| !self.is_stopping() && !self.is_alone);
             tokio::join!(
                 renewals,
                 database.keep_listening(),
-                self.keep_balancing(database),
+                OptionFuture::from((!self.is_alone).then(|| self.keep_balancing(database))),
                 self.keep_answering(database)
             );
         };
@@ -137,6 +146,12 @@ impl Fleet {
             });
             member.error =
                 new.as_ref().and_then(|it| it.as_ref().err()).map(ProfileError::to_string).or(member.error.take());
+            if let Some(Err(problem)) = &new
+                && is_running
+            {
+                tracing::error!(tenant = name, %problem, "it cannot start here");
+                self.unstartable.lock().insert(name.to_string(), Instant::now());
+            }
             let standby = || {
                 old.map(|old| {
                     Arc::new(Tenant::stopped(self.home.store(name), old.profile.clone(), self.connections.clone()))

@@ -68,6 +68,11 @@ pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
     fn run(&self, tenants: &Tenants, progress: &Progress)
     -> impl Future<Output = Result<Self::Output, OpError>> + Send;
 
+    /// Before workers share it: makes the checks that need to see it whole, and gives its tenants if it names some.
+    fn vet(&self, _tenants: &Tenants) -> impl Future<Output = Result<Option<Vec<String>>, OpError>> + Send {
+        async { Ok(None) }
+    }
+
     /// Puts in order the output of several workers, which has been joined.
     fn arrange(&self, _output: &mut Self::Output) {}
 }

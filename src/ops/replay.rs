@@ -1,5 +1,7 @@
 //! Queues failures again. The engine plans each afresh, so a replay can never send an old value.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::selection::Pick;
@@ -44,11 +46,11 @@ impl Replay {
     }
 
     /// Every question must have its answer, and every answer its question.
-    fn check_answers(&self, codes: &[&str], count: usize) -> Result<(), &'static str> {
+    fn check_answers(&self, codes: &[Arc<str>], count: usize) -> Result<(), OpError> {
         let by_code =
             |wanted: &str| self.selection.filter.code.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(wanted));
-        let asks = |wanted: &str| codes.contains(&wanted) || by_code(wanted);
-        match (asks(code::CONFLICT), asks(code::AMBIGUOUS_MATCH)) {
+        let asks = |wanted: &str| codes.contains(&wanted.into()) || by_code(wanted);
+        let checked = match (asks(code::CONFLICT), asks(code::AMBIGUOUS_MATCH)) {
             (true, _) if self.keep.is_none() => Err("a CONFLICT needs --keep left or --keep right"),
             (false, _) if self.keep.is_some() => Err("--keep answers a CONFLICT, picked by its id or by --code"),
             (_, true) if self.link.is_none() && !self.create => Err("an AMBIGUOUS_MATCH needs --link ID or --create"),
@@ -57,7 +59,8 @@ impl Replay {
             }
             _ if self.link.is_some() && count > 1 => Err("--link answers one failure at a time"),
             _ => Ok(()),
-        }
+        };
+        checked.map_err(|why| OpError::Usage(why.into()))
     }
 
     fn answer(&self, approves: &str, tenant: &Tenant) -> Answer {
@@ -90,6 +93,11 @@ impl Operation for Replay {
     const READS_ONLY: bool = false;
     type Output = Replayed;
 
+    async fn vet(&self, tenants: &Tenants) -> Result<Option<Vec<String>>, OpError> {
+        let Some((names, codes)) = self.selection.named(tenants).await? else { return Ok(None) };
+        self.check_answers(&codes, codes.len()).map(|()| Some(names))
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Replayed, OpError> {
         let (mut report, selection) = (Replayed::default(), &self.selection);
         let mut asked = std::collections::BTreeSet::new();
@@ -108,8 +116,9 @@ impl Operation for Replay {
         };
         let picks = selection.pick(tenants, accept).await?;
         let count = picks.iter().map(|(_, picks)| picks.len()).sum();
-        self.check_answers(&asked.iter().map(|code| &**code).collect::<Vec<_>>(), count)
-            .map_err(|why| OpError::Usage(why.into()))?;
+        if selection.ids.is_empty() || !tenants.is_part() {
+            self.check_answers(&Vec::from_iter(asked), count)?;
+        }
         for (tenant, picks) in picks {
             report.running = tenant.is_running;
             if selection.ids.is_empty() && picks.len() > MOST_AT_ONCE {

@@ -49,7 +49,7 @@ impl Resync {
             let (ids, _) = tenant.records_named(index, id).await?;
             Side::BOTH.into_iter().for_each(|side| work[side].extend(ids[side].iter().cloned().map(Work::Retry)));
         }
-        for side in Side::BOTH.into_iter().filter(|&side| sync.sides[side].reach.lists) {
+        for side in Side::BOTH.into_iter().filter(|&side| sync.sides[side].reach.lists && !sync.sides[side].is_mirror) {
             if sync.is_mirror && !sync.sides[side].reach.reads {
                 return Err(OpError::NotDone(format!("{} has no `read`, so resync it whole", sync.sides[side].object)));
             }

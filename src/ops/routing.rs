@@ -79,7 +79,10 @@ impl Fleet {
         let Some(database) = &self.database else { return self.run_here(operation, visible, None, progress).await };
         let (tenants, json) = (self.tenants().only(visible), serde_json::json!(operation));
         let named = json["tenant"].as_str().or(json["selection"]["tenant"].as_str());
-        let mut unserved: HashSet<String> = tenants.named(named)?.iter().map(|tenant| tenant.name().into()).collect();
+        let mut unserved: HashSet<String> = match operation.vet(&tenants).await? {
+            Some(names) => names.into_iter().collect(),
+            None => tenants.named(named)?.iter().map(|tenant| tenant.name().into()).collect(),
+        };
         let (deadline, mut results) = (Instant::now() + PATIENCE, Vec::new());
         loop {
             let only = unserved.iter().next().filter(|_| unserved.len() == 1).cloned();
@@ -105,8 +108,7 @@ impl Fleet {
                     Some(outcome) => Ok(outcome),
                 }
             };
-            let serve = &serve;
-            for outcome in join_all(groups.into_iter().map(|group| serve(group))).await {
+            for outcome in join_all(groups.into_iter().map(&serve)).await {
                 outcome.map_or_else(|again| unserved.extend(again), |result| results.push(result));
             }
             match unserved.iter().next() {

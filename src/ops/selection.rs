@@ -71,6 +71,20 @@ impl Selection {
         Self { all: true, ..Self::default() }
     }
 
+    /// The tenant and the code of each failure that it names. None if it names none.
+    pub(super) async fn named(&self, tenants: &Tenants) -> Result<Option<(Vec<String>, Vec<Arc<str>>)>, OpError> {
+        if self.ids.is_empty() {
+            return Ok(None);
+        }
+        let picks = self.pick(tenants, |_, _, _| Ok(true)).await?;
+        Ok(Some(
+            picks
+                .iter()
+                .flat_map(|(tenant, picks)| picks.iter().map(|it| (tenant.name().into(), it.code.clone())))
+                .unzip(),
+        ))
+    }
+
     /// `accept` may leave a ticket out, or refuse the whole operation before anything has changed.
     pub(super) async fn pick<'a>(
         &self,
@@ -87,10 +101,7 @@ impl Selection {
         for id in &self.ids {
             let (tenant, ticket) = match tenants.ticket(self.tenant.as_deref(), id).await {
                 Err(OpError::Elsewhere) => continue,
-                // Another worker's success must not hide it.
-                Err(OpError::NotFound(why)) if tenants.is_part() && self.ids.len() > 1 => {
-                    return Err(OpError::NotDone(why));
-                }
+
                 found => found?,
             };
             if ticket.failure.as_ref().is_some_and(|failure| failure.closed_at.is_some()) {

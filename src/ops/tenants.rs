@@ -85,6 +85,10 @@ impl Tenants {
         }
     }
 
+    pub fn are_all_held(&self) -> bool {
+        self.all.iter().all(|tenant| tenant.is_running && tenant.store.is_held())
+    }
+
     pub fn engines(&self) -> impl Iterator<Item = Arc<Engine>> {
         self.all.iter().filter_map(|tenant| tenant.running_engine())
     }

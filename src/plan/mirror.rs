@@ -10,6 +10,7 @@ impl Planner<'_> {
     pub fn mirrored(&mut self) {
         let (side, source) = (self.situation.side, &self.situation.source);
         match source.presence {
+            _ if self.mapping.sync.sides[side].is_mirror => {}
             Presence::Live if self.mapping.in_scope(side, source) => self.upsert(),
             Presence::Deleted | Presence::MergedInto(_) => self.remove(),
             _ => {}

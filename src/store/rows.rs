@@ -102,6 +102,9 @@ pub struct Flight {
     pub sent_at: Millis,
     /// Set while it is accepted and waiting.
     pub deadline: Option<Millis>,
+    /// A mirror's record has changed meanwhile, which no link would show.
+    #[serde(default)]
+    pub is_overtaken: bool,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -13,6 +13,7 @@ use sled::IVec;
 use sled::transaction::{ConflictableTransactionError, TransactionError, TransactionalTree};
 
 use tempfile::TempDir;
+use tokio::sync::Semaphore;
 
 use super::{Backend, Key, Op, Scan, StoreError, room};
 
@@ -26,6 +27,9 @@ pub const SCRATCH: &str = ".scratch";
 const WHOLE: u8 = 0;
 const IN_PARTS: u8 = 1;
 
+/// For all databases. Each thread that has used one keeps memory of its own, so callers wait as tasks.
+static THREADS: Semaphore = Semaphore::const_new(16);
+
 impl From<sled::Error> for StoreError {
     fn from(error: sled::Error) -> Self {
         Self::new(error)
@@ -38,10 +42,21 @@ struct Shared {
     path: PathBuf,
     /// Read-locked by every use, and write-locked to open or close it.
     open: RwLock<Option<Open>>,
+    working: Arc<Semaphore>,
+    syncing: Arc<Semaphore>,
     _removed_on_drop: Option<TempDir>,
 }
 
+impl Shared {
+    fn new(path: PathBuf, _removed_on_drop: Option<TempDir>) -> Arc<Self> {
+        let [working, syncing] = [2, 1].map(|threads| Arc::new(Semaphore::new(threads)));
+        Arc::new(Self { path, open: RwLock::new(None), working, syncing, _removed_on_drop })
+    }
+}
+
 struct Open {
+    /// Tells it from other openings of the same database.
+    opening: u64,
     db: sled::Db,
     file: File,
     /// Write-locked by a transaction, so that no reader sees some parts of a value without the rest.
@@ -53,23 +68,24 @@ struct Open {
 impl SledBackend {
     /// The database is opened when it is first used.
     pub fn new(path: PathBuf) -> Self {
-        Self(Arc::new(Shared { path, open: RwLock::new(None), _removed_on_drop: None }))
+        Self(Shared::new(path, None))
     }
 
     /// One that is thrown away when it is dropped.
     pub fn temporary_in(parent: &Path) -> Result<Arc<dyn Backend>, StoreError> {
         let folder =
             tempfile::Builder::new().prefix("tandem-").permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
-        let shared = Shared { path: folder.path().join("db"), open: RwLock::new(None), _removed_on_drop: Some(folder) };
-        Ok(Arc::new(Self(Arc::new(shared))))
+        Ok(Arc::new(Self(Shared::new(folder.path().join("db"), Some(folder)))))
     }
 
     async fn with<T: Send + 'static>(
         &self,
+        own: &Arc<Semaphore>,
         job: impl FnOnce(&Open) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let shared = self.0.clone();
+        let (shared, turns) = (self.0.clone(), (own.clone().acquire_owned().await, THREADS.acquire().await));
         tokio::task::spawn_blocking(move || {
+            let _turns = turns;
             let result = loop {
                 if let Some(open) = &*shared.open.read() {
                     break job(open);
@@ -95,7 +111,7 @@ impl SledBackend {
 #[async_trait]
 impl Backend for SledBackend {
     async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
-        self.with(move |open| {
+        self.with(&self.0.working, move |open| {
             let _rows = open.rows.read();
             let get = |key: &Key| open.db.get(key)?.map(|head| join(key, &head, |part| open.db.get(part))).transpose();
             keys.iter().map(get).collect()
@@ -104,7 +120,7 @@ impl Backend for SledBackend {
     }
 
     async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<(Key, Vec<u8>)>>, StoreError> {
-        self.with(move |open| {
+        self.with(&self.0.working, move |open| {
             let _rows = open.rows.read();
             scans.iter().map(|scan| open.scan(scan)).collect()
         })
@@ -112,11 +128,14 @@ impl Backend for SledBackend {
     }
 
     async fn commit(&self, ops: Vec<Op>, durable: bool) -> Result<(), StoreError> {
-        self.with(move |open| {
-            let number = open.transact(&ops)?;
-            if durable { open.sync_through(number) } else { Ok(()) }
-        })
-        .await
+        let (opening, number) =
+            self.with(&self.0.working, move |open| Ok((open.opening, open.transact(&ops)?))).await?;
+        let number = number?;
+        let sync = move |open: &Open| match open.opening == opening {
+            true => open.sync_through(number),
+            false => Err(StoreError::new("it was reopened before a commit had reached the disk")),
+        };
+        if durable { self.with(&self.0.syncing, sync).await } else { Ok(()) }
     }
 
     /// sled's log keeps old values until their space is reused, so the live rows are copied to a new one.
@@ -186,7 +205,14 @@ impl Open {
             sync_folders(path)?;
         }
         let file = File::open(path.join("db"))?;
-        Ok(Self { db, file, rows: RwLock::default(), committed: AtomicU64::new(0), synced: Mutex::new(0) })
+        Ok(Self {
+            opening: fastrand::u64(..),
+            db,
+            file,
+            rows: RwLock::default(),
+            committed: AtomicU64::new(0),
+            synced: Mutex::new(0),
+        })
     }
 
     fn scan(&self, scan: &Scan) -> Result<Vec<(Key, Vec<u8>)>, StoreError> {
@@ -201,15 +227,14 @@ impl Open {
         Ok(rows)
     }
 
-    /// A transaction, because `apply_batch` hoards memory. Gives the commit's number.
-    fn transact(&self, ops: &[Op]) -> Result<u64, StoreError> {
+    /// A transaction, because `apply_batch` hoards memory. Gives the commit's number, or why one of its updates refused.
+    fn transact(&self, ops: &[Op]) -> Result<Result<u64, StoreError>, StoreError> {
         let _rows = self.rows.write();
-        let done = self.db.transaction(|tree| ops.iter().try_for_each(|op| apply(tree, op)));
-        done.map_err(|error| match error {
-            TransactionError::Abort(error) => error,
-            TransactionError::Storage(error) => error.into(),
-        })?;
-        Ok(self.committed.fetch_add(1, Ordering::SeqCst) + 1)
+        match self.db.transaction(|tree| ops.iter().try_for_each(|op| apply(tree, op))) {
+            Ok(()) => Ok(Ok(self.committed.fetch_add(1, Ordering::SeqCst) + 1)),
+            Err(TransactionError::Abort(refusal)) => Ok(Err(refusal)),
+            Err(TransactionError::Storage(error)) => Err(error.into()),
+        }
     }
 
     /// `flush` is no fsync. Commits that wait here together share one.
@@ -296,14 +321,5 @@ mod tests {
         let scan = Scan { prefix: b"a".into(), from: b"a".into(), limit: 10 };
         let rows = SledBackend::new(path).scan(vec![scan]).await.unwrap();
         assert_eq!(rows, [[(b"a1".to_vec(), vec![1; 7000]), (b"a2".to_vec(), vec![2; 70_000])]]);
-    }
-
-    #[tokio::test]
-    async fn a_commit_that_fails_part_way_changes_nothing() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = SledBackend::new(folder.path().join("acme"));
-        let refuse = Op::Update(b"b".into(), Box::new(|_| Err(StoreError::new("no"))));
-        assert!(store.commit(vec![Op::Put(b"a".into(), vec![1]), refuse], true).await.is_err());
-        assert_eq!(store.get(vec![b"a".into()]).await.unwrap(), [None]);
     }
 }

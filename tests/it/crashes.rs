@@ -13,9 +13,31 @@ fn populate(world: &World, each_side: u64) {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn kills_during_a_load_and_under_edits_lose_and_double_nothing() {
-    let mut world = World::new().await;
+macro_rules! on_both_stores {
+    ($($name:ident),*) => {$(
+        mod $name {
+            #[tokio::test(flavor = "multi_thread")]
+            async fn on_sled() {
+                super::$name(super::World::new().await).await;
+            }
+
+            #[tokio::test(flavor = "multi_thread")]
+            #[ignore = "needs tests/with-servers"]
+            async fn on_postgres() {
+                let mut world = super::World::new().await;
+                let _postgres = world.use_postgres().await;
+                super::$name(world).await;
+            }
+        }
+    )*};
+}
+
+on_both_stores!(
+    kills_during_a_load_and_under_edits_lose_and_double_nothing,
+    a_write_that_lands_after_a_kill_is_not_taken_for_an_edit
+);
+
+async fn kills_during_a_load_and_under_edits_lose_and_double_nothing(mut world: World) {
     world.profile = world.profile.replace("retry.call.delay", "batch_size = 20\nretry.call.delay");
     populate(&world, 600);
     world.crm.set_latency(Duration::from_millis(10));
@@ -39,9 +61,7 @@ async fn kills_during_a_load_and_under_edits_lose_and_double_nothing() {
     assert_eq!(world.conflicts().await, serde_json::json!([]));
 }
 
-#[tokio::test]
-async fn a_write_that_lands_after_a_kill_is_not_taken_for_an_edit() {
-    let mut world = World::new().await;
+async fn a_write_that_lands_after_a_kill_is_not_taken_for_an_edit(mut world: World) {
     world.set(r#"conflict = "right""#);
     let pair = world.linked().await;
     let (calls, items) = (world.mdm.traffic().write_calls, world.sent()[1]);

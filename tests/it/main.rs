@@ -8,6 +8,7 @@ mod desk;
 mod handlers;
 mod linking;
 mod mapping;
+mod mirrors;
 mod mock;
 mod operating;
 mod profiles;

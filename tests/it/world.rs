@@ -10,6 +10,8 @@ use tandem_sync::sandbox::{
 };
 use tokio::process::{Child, Command};
 
+use crate::servers::postgres::Postgres;
+
 /// Only a test that is failing waits this long.
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -153,12 +155,25 @@ impl World {
         conflicts.as_array().unwrap().iter().map(|it| serde_json::json!([it["kept"], it["lost"]])).collect()
     }
 
+    /// From now on the state is in this database.
+    pub async fn use_postgres(&mut self) -> Postgres {
+        let postgres = Postgres::start().await;
+        self.env.push(("TANDEM_STORE", postgres.url()));
+        postgres
+    }
+
     /// Returns once it is listening.
     pub async fn start(&self) -> Child {
+        self.start_at("127.0.0.1:0").await
+    }
+
+    pub async fn start_at(&self, address: &str) -> Child {
         let log = std::fs::File::options().create(true).append(true).open(self.path("log")).unwrap();
-        let _ = std::fs::remove_file(self.path("state/run.json"));
-        let child = self.command(env!("CARGO_BIN_EXE_tandem"), &["run"]).stderr(log).spawn().unwrap();
-        eventually("it to listen", async || self.path("state/run.json").exists()).await;
+        let starts = || String::from_utf8_lossy(&std::fs::read(self.path("log")).unwrap()).matches("listening").count();
+        let before = starts();
+        let child =
+            self.command(env!("CARGO_BIN_EXE_tandem"), &["run", "--listen", address]).stderr(log).spawn().unwrap();
+        eventually("it to listen", async || starts() > before).await;
         child
     }
 

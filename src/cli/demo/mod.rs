@@ -37,7 +37,8 @@ pub async fn demo(keep_running: bool, json: bool) -> anyhow::Result<bool> {
     )?;
     let state = Whereabouts::Folder(Folder::open(&home.path().join("state"))?);
     let service =
-        Service::start(&profiles, crate::profile::load_all(&profiles)?, state, ([127, 0, 0, 1], 0).into()).await?;
+        Service::start(&profiles, crate::profile::load_all(&profiles)?, state, ([127, 0, 0, 1], 0).into(), false)
+            .await?;
 
     let mut demo = Demo { stage, service, json };
     let play = async {

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::{Database, query};
-use crate::store::StoreError;
+use crate::store::{Store, StoreError};
 
 const LEASE_SECONDS: f64 = 10.0;
 /// From when a renewal was asked for, which is before the database read its clock.
@@ -71,8 +71,18 @@ impl Database {
             let (trusted_until, changed) = (until.into(), self.leases_changed.clone());
             let lease = Lease { id: row.get(1), epoch: row.get(2), trusted_until, is_given_up: false.into(), changed };
             self.leases.lock().insert(row.get(0), Arc::new(lease));
+            self.stores.lock().insert(row.get(0), Store::new(self.backend(row.get(0))));
         }
         Ok(rows.iter().map(|row| row.get(0)).collect())
+    }
+
+    /// Takes all of them or none.
+    pub async fn claim_all(&self, tenants: &[&str]) -> Result<bool, StoreError> {
+        let has_all = self.claim(tenants, tenants.len()).await?.len() == tenants.len();
+        if !has_all {
+            self.release_all().await?;
+        }
+        Ok(has_all)
     }
 
     /// Renews this process's leases. A worker that `is_open` also says that it is there to take tenants and letters.
@@ -118,7 +128,8 @@ impl Database {
                            FROM unnest($1::integer[], $2::bigint[]) own (id, epoch) WHERE (t.id, t.epoch) = (own.id, own.epoch))
                        SELECT pg_notify('tandem', '')";
             query(&self.control, sql, &[&ids, &epochs]).await?;
-            self.leases.lock().retain(|_, lease| !ids.contains(&lease.id));
+            let freed: Vec<_> = self.leases.lock().extract_if(|_, lease| ids.contains(&lease.id)).collect();
+            freed.iter().for_each(|(tenant, _)| drop(self.stores.lock().remove(tenant)));
         }
         Ok(())
     }

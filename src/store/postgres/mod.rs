@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
-use super::{Home, Store, StoreError, UserBook, UserRow};
+use super::{Backend, Home, Store, StoreError, UserBook, UserRow};
 use connect::Server;
 pub use leases::{Holding, Lease};
 pub use post::{Delivery, Letter};
@@ -36,6 +36,8 @@ pub struct Database {
     /// This process, in the `holder` column.
     pub name: String,
     leases: Mutex<HashMap<String, Arc<Lease>>>,
+    /// One for each lease, since its commits must take turns.
+    stores: Mutex<HashMap<String, Store>>,
     /// Rung when a lease has been given up, here or elsewhere.
     pub leases_changed: Arc<Notify>,
     pub letter_came: Notify,
@@ -73,10 +75,16 @@ impl Database {
             name: format!("{host}/{}/{:04x}", std::process::id(), fastrand::u16(..)),
             server,
             leases: Mutex::default(),
+            stores: Mutex::default(),
             leases_changed: Arc::default(),
             letter_came: Notify::new(),
         };
         database.migrate().await.map(|()| Arc::new(database))
+    }
+
+    /// Without the tenant's lease, it can only be read.
+    pub fn backend(&self, tenant: &str) -> Arc<dyn Backend> {
+        Arc::new(Rows::new(self.pool.clone(), tenant, self.lease(tenant)))
     }
 
     async fn migrate(&self) -> Result<(), StoreError> {
@@ -101,10 +109,8 @@ impl Database {
 
 #[async_trait]
 impl Home for Database {
-    /// Without the tenant's lease, it can only be read.
     fn store(&self, tenant: &str) -> Store {
-        let lease = self.lease(tenant);
-        Store::new(Arc::new(Rows::new(self.pool.clone(), tenant, lease)))
+        self.stores.lock().get(tenant).cloned().unwrap_or_else(|| Store::new(self.backend(tenant)))
     }
 
     async fn tenants(&self) -> Result<Vec<String>, StoreError> {

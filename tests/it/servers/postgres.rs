@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Home, finish, free_port};
+use super::programs::{Home, finish, free_port};
 
 pub struct Postgres {
     home: Home,
@@ -25,6 +25,10 @@ impl Postgres {
 
     pub fn url(&self) -> String {
         format!("postgresql://postgres@127.0.0.1:{}/postgres", self.port)
+    }
+
+    pub async fn execute(&self, sql: &str) -> String {
+        finish(&mut self.home.command(&program("psql"), &[&self.url(), "--tuples-only", "--command", sql])).await
     }
 
     /// `start`, `stop` or `restart`. A stop is as abrupt as a crash.
