@@ -154,6 +154,12 @@ pub enum Command {
     },
     /// Print the JSON Schema of profiles, for an editor
     Schema,
+    /// Print a script that completes these commands in a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+
     /// Issue and withdraw tokens for the console and the HTTP API
     #[command(subcommand)]
     Users(Users),

@@ -14,7 +14,7 @@ mod users;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::ops::*;
 use crate::profile::ProfileError;
@@ -50,6 +50,11 @@ async fn dispatch(Cli { command, common }: Cli) -> anyhow::Result<bool> {
         Command::Init(args) => init::init(&common, args).await,
         Command::Check => perform(&common, Check { tenant }).await,
         Command::Schema => say(&serde_json::to_string_pretty(&crate::profile::json_schema())?).map(|()| true),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tandem", &mut script);
+            say(&String::from_utf8(script)?).map(|()| true)
+        }
         Command::Pause { system, reason } => {
             let reason =
                 format!("by {}{}", failures::login_name(), reason.map(|why| format!(": {why}")).unwrap_or_default());

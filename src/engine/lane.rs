@@ -20,6 +20,7 @@ use crate::store::{Batch, Doorbell, Priority, StoreError};
 
 /// How long a batch that is not full waits for a reader that is about to queue more.
 const LINGER: Duration = Duration::from_secs(1);
+const LIVE_LINGER: Duration = Duration::from_millis(200);
 /// Attempts that are sleeping between calls hold no turn, so there can be this many for each turn.
 const ATTEMPTS_PER_TURN: usize = 4;
 const MOST_SET_ASIDE: usize = 20_000;
@@ -188,10 +189,11 @@ impl Lane {
     /// Until when to hold back a batch that is not full, since calls are what an allowance counts.
     fn linger(&mut self) -> Option<Instant> {
         let more_is_coming = self.context.signals().readers[self.side].mid_window.load(Ordering::SeqCst) > 0;
-        if !more_is_coming || !(1..self.batch_size).contains(&self.backlog.ready()) || self.backlog.ready_live() > 0 {
+        if !more_is_coming || !(1..self.batch_size).contains(&self.backlog.ready()) {
             return None;
         }
-        Some(*self.lingering_since.get_or_insert_with(Instant::now) + LINGER).filter(|&until| until > Instant::now())
+        let longest = if self.backlog.ready_live() > 0 { LIVE_LINGER } else { LINGER };
+        Some(*self.lingering_since.get_or_insert_with(Instant::now) + longest).filter(|&until| until > Instant::now())
     }
 
     async fn receive(&mut self, returned: Returned) -> Result<(), StoreError> {

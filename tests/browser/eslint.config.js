@@ -5,4 +5,5 @@ export default [
   js.configs.recommended,
   { files: ["src/**/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["tests/**/*.js"], languageOptions: { globals: globals.node } },
+  { files: ["benches/**/*.js"], languageOptions: { sourceType: "commonjs", globals: globals.node } },
 ];

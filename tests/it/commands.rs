@@ -239,3 +239,12 @@ async fn after_a_fresh_rebind_the_old_orgs_crosswalks_are_no_links_and_no_delete
     world.sync().await;
     assert_eq!((world.counts(), &world.left(&twin)["Reltio_Id__c"]), ([2 + 2, 2], &entity));
 }
+
+#[tokio::test]
+async fn bash_completes_a_command() {
+    let world = World::new().await;
+    let script = world.succeed(&["completions", "Bash"]).await
+        + "COMP_WORDS=(tandem veri); COMP_CWORD=1; _tandem tandem veri tandem; echo $COMPREPLY";
+    std::fs::write(world.path("try.sh"), script).unwrap();
+    assert_eq!(world.command("bash", &["try.sh"]).output().await.unwrap().stdout, b"verify\n");
+}

@@ -35,9 +35,11 @@ async fn value_maps_lists_constants_and_templates_cross() {
 
 #[tokio::test]
 async fn editing_one_nested_row_keeps_the_others_however_the_tenant_overrides() {
-    for appends_rows in [false, true] {
+    for (appends_rows, merges_rows) in [(false, false), (true, false), (false, true)] {
         let mut world = World::new().await;
         world.mdm.lock().appends_rows = appends_rows;
+        world.mdm.lock().merges_rows = merges_rows;
+        world.map(r#"{ left = "FirstName", right = "Phone[Type=Work].Extension" }"#);
         world.map(r#"{ left = "Phone", right = "Phone[Type=Work].Number" }"#);
         world.map(r#"{ left = "MobilePhone", right = "Phone[Type=Mobile].Number" }"#);
         let (left, right) = world.linked().await;
@@ -45,8 +47,12 @@ async fn editing_one_nested_row_keeps_the_others_however_the_tenant_overrides() 
             ["Work", "Mobile", "Home"]
                 .map(|row| world.right(&right).remove(&format!("Phone[{row}]")).unwrap_or_default())
         };
-        world.crm.lock().edit(&left, &[("Phone", "1"), ("MobilePhone", "2")]);
+        world.crm.lock().edit(&left, &[("Phone", "1"), ("MobilePhone", "2"), ("FirstName", "9")]);
         world.sync().await;
+        world.crm.lock().edit(&left, &[("FirstName", "")]);
+        world.sync().await;
+        assert_eq!(world.left(&left).get("FirstName"), None);
+        world.succeed(&["verify"]).await;
         world.mdm.lock().edit(&right, &[("Phone[Work]", "3"), ("Phone[Home]", "4")]);
         world.sync().await;
         world.crm.lock().edit(&left, &[("MobilePhone", "5")]);

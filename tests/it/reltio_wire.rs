@@ -127,3 +127,11 @@ async fn a_value_that_our_crosswalk_holds_already_is_deleted_and_inserted_again(
     let suggested = individuals.object.write(&update).await.unwrap().remove(0);
     assert_eq!(suggested.unwrap_err().code, "CHANGE_REQUEST");
 }
+
+#[tokio::test]
+async fn a_key_with_special_characters_is_looked_up_in_a_body() {
+    let server = reltio().await;
+    assert!(individuals(&server).await.object.find(&["a/..".into()]).await.unwrap()[0].is_none());
+    let lookup = &requests(&server, "/_byCrosswalk").await[0];
+    assert_eq!(lookup.body_json::<Json>().unwrap(), json!({ "crosswalkValue": "a/.." }));
+}

@@ -168,3 +168,14 @@ async fn a_merge_renews_a_session_that_soap_calls_dead() {
     let request = "<r:type>Contact</r:type><r:Id>003Fx0000000001IAA</r:Id></m:masterRecord><m:recordToMergeIds>003Fx0000000002IAA<";
     assert!(body.contains(request) && body.contains("<m:sessionId>00DFx0000000001!fixture-access-token<"), "{body}");
 }
+
+#[tokio::test]
+async fn long_keys_overflow_no_url_and_too_many_deletes_are_never_none() {
+    let server = salesforce().await;
+    answer(&server, "GET", "/deleted/$", vec![reply(400, r#"[{"errorCode":"EXCEEDED_ID_LIMIT"}]"#)]).await;
+    let contacts = open(&server, Side::Left, |text| text).await;
+    let keys: Vec<_> = (0..200).map(|number| format!("{number}{}", "é/".repeat(60)).into()).collect();
+    assert_eq!(contacts.object.find(&keys).await.unwrap().len(), 200);
+    assert!(server.received_requests().await.unwrap().iter().all(|it| it.url.as_str().len() < 16_000));
+    assert_eq!(contacts.object.page(Feed::Removals, WINDOW, None).await.unwrap_err().code, "EXCEEDED_ID_LIMIT");
+}

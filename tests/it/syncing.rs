@@ -268,13 +268,15 @@ async fn a_tenant_that_hangs_holds_up_no_other() {
 
 #[tokio::test]
 async fn rows_that_overload_a_trigger_together_pass_in_smaller_batches() {
-    let world = World::new().await;
-    (0..8).for_each(|_| drop(world.mdm.lock().add("Individual", &[("LastName", "Lee")])));
-    let mut refusals = 0..8;
-    let limit = || ("CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY", "System.LimitException: Too many SOQL queries: 101".into());
-    world.crm.lock().rule = Some(Box::new(move |_| refusals.next().map(|_| limit())));
-    world.sync().await;
-    assert_eq!(world.counts(), [8, 8]);
+    for message in ["System.LimitException: Too many SOQL queries: 101", "System.NullPointerException"] {
+        let world = World::new().await;
+        (0..8).for_each(|_| drop(world.mdm.lock().add("Individual", &[("LastName", "Lee")])));
+        let mut refusals = 0..8;
+        world.crm.lock().rule =
+            Some(Box::new(move |_| refusals.next().map(|_| ("CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY", message.into()))));
+        world.sync().await;
+        assert_eq!(world.counts(), [8, 8]);
+    }
 }
 
 #[tokio::test]

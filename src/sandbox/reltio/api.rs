@@ -32,7 +32,8 @@ impl Service for Hub {
     const GZIPS: bool = false;
 
     fn is_write(method: &Method, path: &str) -> bool {
-        method != Method::GET && !["/_scan", "/_search", "/_byUris", "/token"].iter().any(|end| path.ends_with(end))
+        method != Method::GET
+            && !["/_scan", "/_search", "/_byUris", "/_byCrosswalk", "/token"].iter().any(|end| path.ends_with(end))
     }
 
     fn answer(&mut self, request: &Request, tokens: &mut Tokens, _: &str) -> Answer {
@@ -74,7 +75,9 @@ impl Hub {
                 .collect::<Json>()
                 .to_string()),
             ("POST", ["entities", "_byUris"]) => self.by_uris(&parse(&request.body)?),
-            ("GET", ["entities", "_byCrosswalk", value]) => {
+            (_, ["entities", "_byCrosswalk", in_path @ ..]) => {
+                let body: Json = if in_path.is_empty() { parse(&request.body)? } else { Json::Null };
+                let value = &in_path.first().copied().or(body["crosswalkValue"].as_str()).unwrap_or_default();
                 let (source, table) = (request.param("type").into(), Some(request.param("sourceTable").into()));
                 let holder = self.holders.get(&CrosswalkKey { source, table, value: (*value).into() });
                 Ok(outcome(holder.and_then(|id| self.entity(id)).ok_or_else(|| not_found(value))?.json(false)))
@@ -126,7 +129,7 @@ impl Hub {
 
     fn configuration(&self) -> Json {
         let attribute = |(name, kind): (&String, &&str)| {
-            let inner = if *kind == "Nested" { &["Type", "Number"][..] } else { &[] };
+            let inner = if *kind == "Nested" { &["Type", "Number", "Extension"][..] } else { &[] };
             let inner: Vec<Json> = inner.iter().map(|name| json!({ "name": name, "type": "String" })).collect();
             json!({ "name": name, "type": kind, "attributes": inner })
         };

@@ -38,6 +38,8 @@ pub struct Hub {
     pub null_clears: bool,
     /// Whether a partial post adds nested rows to those there, in place of replacing them.
     pub appends_rows: bool,
+    /// Whether it merges each posted row into the one of the same `Type`.
+    pub merges_rows: bool,
     pub shows_configuration: bool,
     pub rule: Option<Rule>,
     /// Items sent to the API, accepted or not.
@@ -87,6 +89,7 @@ impl Default for Hub {
             index_lag: Duration::ZERO,
             null_clears: true,
             appends_rows: false,
+            merges_rows: false,
             shows_configuration: true,
             rule: None,
             items_sent: 0,

@@ -116,6 +116,12 @@ impl Hub {
             let mut items = items(elements);
             let held: Vec<&Item> =
                 crosswalk.values.iter().filter(|it| it.attribute == name).map(|it| &it.item).collect();
+            for item in items.iter_mut().filter(|_| self.merges_rows) {
+                let old = held.iter().find(|old| old.row_type() == item.row_type());
+                if let (Some(Item::Row(old)), Item::Row(row)) = (old, item) {
+                    *row = old.clone().into_iter().chain(row.clone()).collect();
+                }
+            }
             // A post that changes nothing moves no date.
             if (held.len() == items.len() && items.iter().all(|it| held.contains(&it)))
                 || (items.is_empty() && !self.null_clears)

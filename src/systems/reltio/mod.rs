@@ -52,6 +52,7 @@ struct Entities {
     keys: Spelling,
     is_mirror: bool,
     page_size: PageSize,
+    lacks_events: std::sync::Once,
 }
 
 pub(super) fn entity_id(uri: &str) -> Id {
@@ -151,6 +152,7 @@ impl System for Reltio {
             keys,
             is_mirror: side.is_mirror,
             page_size: PageSize::new(Traits::BY_CLOCK.page_size),
+            lacks_events: std::sync::Once::new(),
         }))
     }
 

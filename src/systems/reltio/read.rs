@@ -1,7 +1,6 @@
 //! Reading. Scans come from an index that lags; reads by URI or crosswalk do not.
 
 use std::collections::HashMap;
-use std::sync::Once;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
@@ -12,7 +11,7 @@ use super::entity::Entity;
 use super::{Entities, entity_call, entity_id};
 use crate::http::Call;
 use crate::record::{Id, Presence, Record, Text};
-use crate::retry::Fault;
+use crate::retry::{Cause, Fault};
 use crate::systems::{Page, Window};
 
 const SELECT: &str = "uri,type,createdTime,updatedTime,endDate,attributes,crosswalks";
@@ -108,9 +107,12 @@ impl Entities {
             Ok(Record::absent(entity_id(&event.entity_uri), presence))
         };
         match self.client.read(call, |body| serde_json::from_slice::<Scanned<Event>>(body)?.page(record)).await {
-            Err(fault) if cursor.is_none() && matches!(fault.status, Some(400 | 403 | 404)) => {
-                static WARNED: Once = Once::new();
-                WARNED.call_once(|| {
+            Err(fault)
+                if cursor.is_none()
+                    && matches!(fault.status, Some(400 | 403 | 404))
+                    && fault.cause != Cause::Overloaded =>
+            {
+                self.lacks_events.call_once(|| {
                     tracing::warn!(code = fault.code, "no entity events, so only reconcile finds deletes")
                 });
                 Ok(Page::default())
@@ -152,7 +154,12 @@ impl Entities {
 
     /// The lookup can fall back on entity ids, so the crosswalk itself is checked.
     pub(super) async fn by_crosswalk(&self, key: &Id) -> Result<Option<Record>, Fault> {
-        let call = Call::new(Method::GET, "/entities/_byCrosswalk").segment(key).query("type", &self.source);
+        let call = match key.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            true => Call::new(Method::GET, "/entities/_byCrosswalk").segment(key),
+            false => Call::new(Method::POST, "/entities/_byCrosswalk")
+                .json(serde_json::json!({ "crosswalkValue": key }).to_string()),
+        };
+        let call = call.query("type", &self.source);
         let parse = |body: &[u8]| -> Result<Vec<Record>, Fault> {
             let items: Vec<Found> = serde_json::from_slice(body)?;
             items.into_iter().filter_map(|item| item.object).map(|raw| self.whole_record(raw)).collect()

@@ -29,6 +29,15 @@ pub struct Edit<'a> {
 }
 
 impl Edit<'_> {
+    /// A tenant that matches rows by a key merges into them, so a sub-attribute that was left out stays.
+    pub fn has_kept_a_leaf(&self, now: &[(Item, Text)]) -> bool {
+        let has = |item: &Item, leaf: &Text| matches!(item, Item::Row(row) if row.contains_key(leaf));
+        let rows = self.held.iter().filter_map(|(item, _)| if let Item::Row(row) = item { Some(row) } else { None });
+        rows.flat_map(Row::keys).any(|leaf| {
+            now.iter().filter(|it| has(&it.0, leaf)).count() > self.wanted.iter().filter(|it| has(it, leaf)).count()
+        })
+    }
+
     /// Posting what the slice already holds moves no date, so it would not become the surviving value.
     pub fn is_held_already(&self) -> bool {
         self.held.len() == self.wanted.len() && self.held.iter().all(|(item, _)| self.wanted.contains(item))

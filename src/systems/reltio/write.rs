@@ -177,11 +177,12 @@ impl Entities {
         let entity: Entity = serde_json::from_str(now.original.as_deref()?).ok()?;
         let mut changes: Vec<(Text, Option<&[Item]>)> = Vec::new();
         for edit in edits {
-            let renew = edit.is_held_already() && !edit.wanted.is_empty();
             let was_held = |item: &Item| edit.held.iter().any(|(earlier, _)| earlier == item);
             let held = self.held(&entity, &write.key, edit.attribute);
             // If no more is held than was sent, any difference is Reltio's own spelling of it.
             let has_leftovers = held.len() > edit.wanted.len();
+            let renew =
+                !edit.wanted.is_empty() && (edit.is_held_already() || (!has_leftovers && edit.has_kept_a_leaf(&held)));
             let stale = held
                 .into_iter()
                 .filter(|(item, _)| renew || (has_leftovers && was_held(item) && !edit.wanted.contains(item)));

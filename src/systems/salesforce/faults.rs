@@ -36,7 +36,9 @@ impl Problem {
             _ if self.message.iter().any(|text| text.contains("System.LimitException")) => Cause::Overloaded,
             "REQUEST_LIMIT_EXCEEDED" if self.message.iter().any(|text| text.contains("Concurrent")) => Cause::Crowded,
             "REQUEST_LIMIT_EXCEEDED" => Cause::Unavailable,
-            "QUERY_TIMEOUT" | "OPERATION_TOO_LARGE" => Cause::Overloaded,
+            "QUERY_TIMEOUT" | "OPERATION_TOO_LARGE" | "EXCEEDED_ID_LIMIT" => Cause::Overloaded,
+            // A trigger that throws for one row can fail them all.
+            "CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY" => Cause::Overloaded,
             "INVALID_FIELD" | "INVALID_FIELD_FOR_INSERT_UPDATE" | "JSON_PARSER_ERROR" => Cause::Schema,
             "ENTITY_IS_DELETED" | "CANNOT_UPDATE_CONVERTED_LEAD" => Cause::Gone,
             _ => Cause::Refused,

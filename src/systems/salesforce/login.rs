@@ -51,6 +51,9 @@ impl Login {
         let reply = wire.send(wire.request(Method::POST, self.token_url.clone())?.form(&form)).await?;
         if !reply.is_success() {
             let fault = login_fault(&reply);
+            if fault.message.to_lowercase().contains("login rate exceeded") {
+                return Err(Fault { retry_after: Some(std::time::Duration::from_secs(3600)), ..fault });
+            }
             let passing = fault.message.contains("already being processed");
             return Err(if passing { Fault { cause: Cause::Refused, ..fault } } else { fault });
         }

@@ -11,13 +11,14 @@ use super::describe::STAMP;
 use super::{SObject, data_call};
 use crate::http::Call;
 use crate::record::{Id, Millis, Presence, Record, Value, case_safe_id};
-use crate::retry::Fault;
+use crate::retry::{Cause, Fault};
 use crate::systems::json::{self, Members};
 use crate::systems::{Page, Window};
 
 const IDS_PER_RETRIEVE: usize = 2000;
-/// With this many values, or this much of a field list, a query stays under the 16 KB that a URL may have.
 const VALUES_PER_QUERY: usize = 200;
+/// With this much of either list, a query stays under the 16 KB that a URL may have.
+const LONGEST_VALUE_LIST: usize = 12_000;
 const LONGEST_FIELD_LIST: usize = 5000;
 const MOST_LOCATOR_PAGES: usize = 100;
 const MOST_RESTARTS: u32 = 3;
@@ -100,7 +101,7 @@ impl SObject {
                 let records = log.deleted_records.into_iter().map(|row| Record::absent(row.id, Presence::Deleted));
                 Ok(Page { records: records.collect(), ..Page::default() })
             }
-            Err(fault) if fault.status == Some(400) => {
+            Err(fault) if fault.status == Some(400) && fault.cause != Cause::Overloaded => {
                 tracing::warn!(code = fault.code, "hard deletes cannot be listed for this span; reconcile finds them");
                 Ok(Page::default())
             }
@@ -145,8 +146,11 @@ impl SObject {
     /// Gives the essentials only.
     async fn where_in(&self, field: &str, values: &[&Id]) -> Result<Vec<Record>, Fault> {
         let mut records = Vec::new();
-        for values in values.chunks(VALUES_PER_QUERY) {
-            let list: Vec<String> = values.iter().map(|value| quoted(value)).collect();
+        let values: Vec<String> = values.iter().map(|value| quoted(value)).collect();
+        let encoded =
+            |value: &String| url::form_urlencoded::byte_serialize(value.as_bytes()).map(str::len).sum::<usize>();
+        let longest = values.iter().map(encoded).max().unwrap_or(0) + "%2C".len();
+        for list in values.chunks((LONGEST_VALUE_LIST / longest).clamp(1, VALUES_PER_QUERY)) {
             records
                 .extend(self.whole(&self.schema.essentials, &format!("{field} IN ({})", list.join(",")), None).await?);
         }

@@ -31,6 +31,18 @@ impl Postgres {
         finish(&mut self.home.command(&program("psql"), &[&self.url(), "--tuples-only", "--command", sql])).await
     }
 
+    /// Both are in PEM form.
+    pub async fn serve_tls(&self, certificate: &str, key: &str) {
+        for (name, text) in [("data/server.crt", certificate), ("data/server.key", key)] {
+            let path = self.home.path(name);
+            std::fs::write(&path, text).unwrap();
+            std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600)).unwrap();
+            std::os::unix::fs::chown(path, self.home.owner, self.home.owner).unwrap();
+        }
+        self.execute("ALTER SYSTEM SET ssl = on").await;
+        self.control("restart").await;
+    }
+
     /// `start`, `stop` or `restart`. A stop is as abrupt as a crash.
     pub async fn control(&self, action: &str) {
         finish(&mut self.pg_ctl(action)).await;

@@ -12,7 +12,7 @@ const NOBODY: u32 = 65534;
 /// A server's folder. Some servers refuse to run as root, so under root it belongs to nobody.
 pub struct Home {
     folder: TempDir,
-    owner: Option<u32>,
+    pub owner: Option<u32>,
 }
 
 impl Home {

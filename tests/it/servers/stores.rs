@@ -122,3 +122,18 @@ async fn a_holder_that_still_trusts_a_lost_lease_commits_nothing() {
     assert!(!stale.is_held());
     assert_eq!(new.backend("acme").get(vec![b"a".into(), b"b".into()]).await.unwrap(), [Some(vec![1]), None]);
 }
+
+#[tokio::test]
+#[ignore = "needs tests/with-servers"]
+async fn tls_is_never_dropped_and_trusts_only_the_given_roots() {
+    let (server, folder) = (Postgres::start().await, tempfile::tempdir().unwrap());
+    let open = async |roots: &str| {
+        std::fs::write(folder.path().join("ca.pem"), roots).unwrap();
+        Database::open(&format!("{}?sslrootcert={}/ca.pem", server.url(), folder.path().display())).await.is_ok()
+    };
+    let [own, other] = [0; 2].map(|_| rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap());
+    assert!(!open(&own.cert.pem()).await);
+    server.serve_tls(&own.cert.pem(), &own.signing_key.serialize_pem()).await;
+    assert!(open(&own.cert.pem()).await);
+    assert!(!open(&other.cert.pem()).await);
+}
