@@ -3,6 +3,10 @@
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
+/// With several arenas, each holds on to its own peak.
+#[unsafe(export_name = "_rjem_malloc_conf")]
+static ALLOCATOR_OPTIONS: &[u8; 10] = b"narenas:1\0";
+
 fn main() -> std::process::ExitCode {
     tandem_sync::cli::main()
 }

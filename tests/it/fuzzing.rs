@@ -138,6 +138,8 @@ async fn reltio_survives_damaged_replies() {
 #[tokio::test]
 async fn a_rest_api_survives_damaged_replies() {
     let server = MockServer::builder().start().await;
+    answer(&server, "GET", "/items", vec![reply(200, r#"{"data":[],"next":null}"#)]).await;
+
     let shop = format!(
         r#"[systems.shop]
 kind = "rest"

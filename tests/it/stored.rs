@@ -42,7 +42,7 @@ async fn the_backup_opens_whole() {
     is_whole(&world).await;
 }
 
-/// With `KEEP_STATE_IN` set to a new folder, this makes the fixtures of a new format.
+/// With `KEEP_STATE_IN` set to a new folder, this makes the fixtures of a new format. Its ballast and locks can go.
 #[tokio::test]
 async fn what_this_release_writes_opens_whole() {
     let mut world = World::new().await;

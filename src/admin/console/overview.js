@@ -8,17 +8,19 @@ export async function overview({ every }) {
   const tenants = h("div");
   const draw = redrawn(
     tenants,
-    (/** @type {[{ tenants: Tenant[] }, { tenant: string, samples: Sample[] }[]]} */ [status, trends]) =>
-      status.tenants.map((tenant) =>
+    (/** @type {[Status, { tenant: string, samples: Sample[] }[]]} */ [status, trends]) => [
+      ...status.profile_errors.map((it) => card(`${it.tenant}: an edit of its profile is not in use`, text(it.error))),
+      ...status.tenants.map((tenant) =>
         tenantCard(tenant, trends.find((trend) => trend.tenant === tenant.name)?.samples ?? []),
       ),
+    ],
   );
   await every(3000, async () => draw(await Promise.all([get("status"), get("trends")])));
   return [h("h1", {}, "Overview"), tenants];
 }
 
 /** @type {(tenant: Tenant, samples: Sample[]) => HTMLElement} */
-function tenantCard({ name, systems, syncs }, samples) {
+function tenantCard({ name, worker, systems, syncs }, samples) {
   const state = (/** @type {Health} */ it) => h("div", {}, tag(it.state), it.reason && text(it.reason));
   const syncRows = syncs.map((it) => [
     it.name,
@@ -46,6 +48,7 @@ function tenantCard({ name, systems, syncs }, samples) {
   );
   return card(
     name,
+    worker && soft(`On the worker ${worker}`),
     table(["Sync", "State", "Lag", "Backlog", "Retrying", "Written", "Failures"], syncRows),
     h(
       "div",

@@ -23,8 +23,10 @@ type Visit = {
 };
 
 type Health = { name: string; state: string; reason: string | null };
+type Status = { tenants: Tenant[]; profile_errors: { tenant: string; error: string }[] };
 type Tenant = {
   name: string;
+  worker: string | null;
   systems: (Health & { calls: number; allowance: { used: number; limit: number } | null })[];
   syncs: (Health & { pending: number; retrying: number; failed: number; lag_seconds: number; written: number })[];
 };

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::rota::Rota;
@@ -98,55 +99,74 @@ impl Errands {
         Ok(())
     }
 
+    /// Makes the step's call. Gives its name, and each ticket's outcome unless it must wait; none if it makes no call.
+    async fn call(
+        &mut self,
+        step: &HandlerStep,
+        tickets: &[Ticket],
+    ) -> Option<(&'static str, Option<Vec<Result<String, Fault>>>)> {
+        match step {
+            HandlerStep::WriteBack(fields) => Some(("write_back", self.source.write_back(fields, tickets).await)),
+            HandlerStep::Park { assignee: Some(name), .. } => {
+                Some(("assignee", self.source.render(name, tickets).await))
+            }
+            HandlerStep::Notify(url) => {
+                let sent = notify::send(url, &notify::digest(&self.context.engine.profile.tenant, tickets)).await;
+                Some(("notify", Some(vec![sent.map(|()| "sent".into()); tickets.len()])))
+            }
+            _ => None,
+        }
+    }
+
     async fn take_step(&mut self, tickets: Vec<Ticket>) -> Result<(), StoreError> {
-        let (context, step) = (self.context.clone(), tickets.first().and_then(|it| self.step(it)).cloned());
-        let (name, outcomes) = match &step {
-            Some(HandlerStep::WriteBack(fields)) => ("write_back", self.source.write_back(fields, &tickets).await),
-            Some(HandlerStep::Park { assignee: Some(name), .. }) => {
-                ("assignee", self.source.render(name, &tickets).await)
-            }
-            Some(HandlerStep::Notify(url)) => {
-                let sent = notify::send(url, &notify::digest(&context.engine.profile.tenant, &tickets)).await;
-                ("notify", Some(vec![sent.map(|()| "sent".into()); tickets.len()]))
-            }
+        let step = tickets.first().and_then(|it| self.step(it)).cloned();
+        let called = OptionFuture::from(step.as_ref().map(|step| self.call(step, &tickets))).await.flatten();
+        let (context, now) = (self.context.clone(), self.context.now());
+        let Some((name, outcomes)) = called else {
             // The profile has changed since.
-            _ => ("", Some(vec![Ok(String::new()); tickets.len()])),
+            return self.change_each(&tickets, |_, ticket, _| self.handlers().advance(ticket, now)).await;
         };
         let Some(outcomes) = outcomes else { return Ok(()) };
         if let Some(fault) = outcomes.iter().find_map(|outcome| outcome.as_ref().err()) {
             tracing::warn!(step = name, code = fault.code, "a handler's step failed, and is skipped");
-            context
-                .engine
-                .log_fault(
-                    format!("a handler's {name} for {}", context.state.name),
-                    &Fault { message: "the history of its failures has the details".into(), ..fault.clone() },
-                )
-                .await;
+            let fault = Fault { message: "the history of its failures has the details".into(), ..fault.clone() };
+            context.engine.log_fault(format!("a handler's {name} for {}", context.state.name), &fault).await;
         }
+        let pass = |index: usize, ticket: &mut Ticket, batch: &mut Batch| {
+            match (&step, &outcomes[index]) {
+                (Some(HandlerStep::Park { queue, .. }), outcome) => {
+                    let assignee = &mut ticket.park(Some(queue), now).assignee;
+                    *assignee = assignee.take().or(outcome.clone().ok().filter(|name| !name.is_empty()));
+                }
+                (Some(HandlerStep::WriteBack(fields)), Ok(_)) => {
+                    self.spare(fields, &ticket.record, batch);
+                    context.state.to_report(self.side).delete(batch, &ticket.record);
+                }
+                _ => {}
+            }
+            ticket.note_step(name, outcomes[index].clone(), now);
+            self.handlers().pass(ticket, now);
+        };
+        self.change_each(&tickets, pass).await
+    }
 
+    /// Those that are still as they were when their step was taken.
+    async fn change_each(
+        &self,
+        tickets: &[Ticket],
+        change: impl Fn(usize, &mut Ticket, &mut Batch),
+    ) -> Result<(), StoreError> {
+        let context = &self.context;
         let _desk = context.state.store.desk().await;
-        let (mut rota, mut batch, now) = (Rota::load(&context).await?, Batch::default(), context.now());
+        let (mut rota, mut batch) = (Rota::load(context).await?, Batch::default());
         let ids: Vec<&Id> = tickets.iter().map(|ticket| &ticket.record).collect();
         let stored = context.state.tickets(self.side).get_many(&ids).await?;
-        for ((taken, old), outcome) in tickets.iter().zip(stored).zip(outcomes) {
+        for (index, (taken, old)) in tickets.iter().zip(stored).enumerate() {
             let is_as_taken =
                 |it: &Ticket| (it.number, it.digest, &it.handling) == (taken.number, taken.digest, &taken.handling);
             let Some(old) = old.filter(|old| is_as_taken(old) && old.has_errand()) else { continue };
             let mut new = old.clone();
-            if name.is_empty() {
-                self.handlers().advance(&mut new, now);
-            } else {
-                if let Some(HandlerStep::Park { queue, .. }) = &step {
-                    let assignee = &mut new.park(Some(queue), now).assignee;
-                    *assignee = assignee.take().or(outcome.clone().ok().filter(|name| !name.is_empty()));
-                }
-                if let (Some(HandlerStep::WriteBack(fields)), Ok(_)) = (&step, &outcome) {
-                    self.spare(fields, &new.record, &mut batch);
-                    context.state.to_report(self.side).delete(&mut batch, &new.record);
-                }
-                new.note_step(name, outcome, now);
-                self.handlers().pass(&mut new, now);
-            }
+            change(index, &mut new, &mut batch);
             rota.store(&mut batch, Some(&old), new);
         }
         context.state.store.commit(batch).await
