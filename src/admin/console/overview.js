@@ -6,15 +6,12 @@ import { card, h, link, redrawn, soft, table, tag, text, time } from "./dom.js";
 /** @param {Visit} visit */
 export async function overview({ every }) {
   const tenants = h("div");
-  const draw = redrawn(
-    tenants,
-    (/** @type {[Status, { tenant: string, samples: Sample[] }[]]} */ [status, trends]) => [
-      ...status.profile_errors.map((it) => card(`${it.tenant}: an edit of its profile is not in use`, text(it.error))),
-      ...status.tenants.map((tenant) =>
-        tenantCard(tenant, trends.find((trend) => trend.tenant === tenant.name)?.samples ?? []),
-      ),
-    ],
-  );
+  const draw = redrawn(tenants, (/** @type {[Status, { tenant: string, samples: Sample[] }[]]} */ [status, trends]) => [
+    ...status.profile_errors.map((it) => card(`${it.tenant}: an edit of its profile is not in use`, text(it.error))),
+    ...status.tenants.map((tenant) =>
+      tenantCard(tenant, trends.find((trend) => trend.tenant === tenant.name)?.samples ?? []),
+    ),
+  ]);
   await every(3000, async () => draw(await Promise.all([get("status"), get("trends")])));
   return [h("h1", {}, "Overview"), tenants];
 }
