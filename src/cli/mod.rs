@@ -14,7 +14,8 @@ mod users;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::parser::ValueSource;
+use clap::{CommandFactory, FromArgMatches};
 
 use crate::ops::*;
 use crate::profile::ProfileError;
@@ -22,7 +23,11 @@ use args::{Cli, Command, Common, Conflicts};
 use render::Report;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    // A folder that is typed beats a database from the environment.
+    let is_typed = |name| matches.value_source(name) == Some(ValueSource::CommandLine);
+    cli.common.store.take_if(|_| is_typed("state") && !is_typed("store"));
     logs::init(if matches!(cli.command, Command::Demo { .. }) { "error" } else { "info" }, cli.common.log_format);
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(cli));

@@ -153,5 +153,6 @@ pub async fn run(common: &Common, once: bool, listen: SocketAddr) -> anyhow::Res
     let Some(done) = ended else { return Ok(true) };
     let report = done.and(report.map_err(Into::into))?;
     present(common, &Status::default(), &report)?;
-    Ok(report.is_clean() && report.syncs().all(|sync| sync.pending == 0 && sync.retrying == 0))
+    // With no pause, whatever is pending was polled after the work was done, and is the next run's.
+Ok(report.is_clean() && report.syncs().all(|sync| sync.retrying == 0))
 }

@@ -199,6 +199,18 @@ impl Gatherer<'_> {
                 let Some(target) = self.reads.get(other, &id) else { continue };
                 let own = &situation.source.id;
                 let is_sound = match basis {
+                    // A duplicate may join an entity that has a record, but a mistyped id must not.
+                    Basis::Chosen if !links.is_empty() => {
+                        target.is_live()
+                            && (0..sync.match_keys.len()).any(|key| {
+                                let theirs = self.context.mapping.match_clues(other, target, key);
+                                self.context
+                                    .mapping
+                                    .match_clues(side, &situation.source, key)
+                                    .iter()
+                                    .any(|it| theirs.contains(it))
+                            })
+                    }
                     Basis::Chosen | Basis::Inherited => target.is_live(),
                     Basis::Holds if id == own && sync.shares_ids() => true,
                     Basis::Holds => !target.is_live() || target.keys.contains(own) || target.ended_keys.contains(own),

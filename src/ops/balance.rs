@@ -67,6 +67,7 @@ impl Fleet {
         if !wanted.is_empty() {
             let taken = database.claim(&wanted, if room > 0 { room } else { wanted.len() }).await?;
             self.set_running(&taken.iter().map(String::as_str).collect::<Vec<_>>(), true).await;
+            taken.iter().for_each(|tenant| tracing::info!(tenant, "this worker has taken it"));
             adopted.extend(taken.into_iter().filter(|_| room == 0));
         }
         Ok(())

@@ -115,7 +115,7 @@ impl Tenant {
 }
 
 async fn look(context: Context, ids: &Sides<Vec<Id>>, told: &mut Explanation) -> Result<(), Trouble> {
-    for side in Side::BOTH {
+    for side in Side::BOTH.into_iter().filter(|&side| !context.mapping.sync.sides[side].is_mirror) {
         for (situation, plan) in inspect(&context, side, ids[side].iter().cloned().map(Work::Retry).collect()).await? {
             if situation.pairs.is_empty() && situation.source.presence == Presence::Unseen {
                 continue;
@@ -137,7 +137,7 @@ fn next_steps(context: &Context, situation: &Situation, plan: &Plan) -> Vec<Stri
     let system = &context.remote(target).profile.name;
     let writes = plan.steps.iter().flat_map(|step| &step.write);
     let writes =
-        writes.map(|(write, _)| format!("{} in {system} {}", action_of(write), values_of(sync, target, write)));
+        writes.map(|(write, _)| format!("{} in {system} {}", action_of(sync, write), values_of(sync, target, write)));
     writes.map(|line| line.trim_end().into()).chain(plan.fault().map(|fault| fault.to_string())).collect()
 }
 
@@ -167,7 +167,7 @@ fn view(mapping: &Mapping, situation: &Situation, pair: Option<&Pair>, plan: &Pl
         }
     };
     PairView {
-        linked: pair.is_some_and(|pair| pair.stored),
+        linked: pair.is_some_and(|pair| pair.stored) && !mapping.sync.is_mirror,
         ids: Sides::from_fn(|side| records[side].map(|record| record.id.clone())),
         states: Sides::from_fn(|side| records[side].map(|record| state(side, record))),
         fields: mapping.fields.iter().map(field).collect(),

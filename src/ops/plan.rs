@@ -124,8 +124,9 @@ impl Tally<'_> {
     }
 }
 
-pub(super) fn action_of(write: &Write) -> &'static str {
+pub(super) fn action_of(sync: &SyncProfile, write: &Write) -> &'static str {
     match write.operation {
+        Kind::Create if sync.is_mirror => "upsert",
         Kind::Create => "create",
         Kind::Update if write.values.is_empty() => "write_id",
         Kind::Update => "update",
@@ -159,7 +160,7 @@ impl Observer for Tally<'_> {
                 values if write.id.is_empty() => format!("from {id}: {values}"),
                 values => format!("{}: {values}", write.id),
             };
-            self.count((action_of(write), Some(side.other()), None), sample);
+            self.count((action_of(self.sync, write), Some(side.other()), None), sample);
             if write.operation == Kind::Create
                 && self.sync.sides[side].stores_key()
                 && self.sync.direction.leaves(side.other())

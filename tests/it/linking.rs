@@ -57,6 +57,19 @@ async fn several_candidates_park_until_a_person_chooses() {
 }
 
 #[tokio::test]
+async fn a_strangers_entity_cannot_be_chosen() {
+    let world = matching(r#"[["Email"]]"#).await;
+    let (_, stranger) = world.linked().await;
+    let (contact, _) = on_both(&world, &[], &[]);
+    world.mdm.lock().add("Individual", &[("LastName", "Lee"), ("Email", "lee@example.com")]);
+    world.sync_and_park().await;
+    let sent = world.sent();
+    world.replay(&contact, &["--link", &stranger]).await;
+    assert_eq!(world.sync_and_park().await, ["AMBIGUOUS_MATCH"; 3]);
+    assert_eq!(world.sent(), sent);
+}
+
+#[tokio::test]
 async fn merging_the_candidates_settles_an_ambiguous_match() {
     let world = matching(r#"[["Email"]]"#).await;
     let (contact, winner) = on_both(&world, &[], &[]);

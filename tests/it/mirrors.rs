@@ -14,7 +14,7 @@ fn mirror(world: &mut World, direction: &str) {
 }
 
 #[tokio::test]
-async fn into_reltio_it_overwrites_an_edit_and_clears_a_value() {
+async fn into_reltio_it_sends_an_edit_and_a_clear_and_nothing_comes_back() {
     let mut world = World::new().await;
     mirror(&mut world, "to_right");
     let contact = world.crm.lock().add("Contact", &[("LastName", "Lee"), ("Title", "Clerk"), ("Department", "Sales")]);
@@ -28,6 +28,7 @@ async fn into_reltio_it_overwrites_an_edit_and_clears_a_value() {
     assert_eq!((&*copy["Title"], copy.get("Department")), ("Boss", None));
     assert_eq!(world.counts(), [1, 2]);
     world.succeed(&["verify"]).await;
+    assert_eq!(world.report(&["explain", "contacts", &contact]).await["pairs"].as_array().unwrap().len(), 1);
 }
 
 #[tokio::test]

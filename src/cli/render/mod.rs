@@ -142,7 +142,7 @@ impl Report for Verify {
         });
         let repairable = all.iter().filter(|it| it.repairable).count();
         let outcome = match self.repair {
-            true => format!("{repairable} queued for `tandem run` to repair"),
+            true => format!("{repairable} queued for `tandem run` to repair; any that is parked needs a replay"),
             false => format!("--repair would queue {repairable}"),
         };
         format!(

@@ -127,7 +127,15 @@ impl Entities {
                 }
             },
         );
-        push_all(body, (r#","crosswalks":["#, "]}"), [&write.key], |body, key| self.push_crosswalk(body, key));
+        push_all(body, (r#","crosswalks":["#, "]}"), [&write.key], |body, key| {
+            self.push_crosswalk(body, key);
+            // A whole slice keeps its old date unless it is given one, and would lose to any later source.
+            if self.is_mirror && write.operation == Operation::Create {
+                let now = self.client.server_time().timestamp();
+                body.pop();
+                body.extend(format!(r#","updateDate":"{now:.3}"}}"#).bytes());
+            }
+        });
     }
 
     pub(super) fn push_crosswalk(&self, body: &mut Vec<u8>, key: &str) {

@@ -257,6 +257,9 @@ async fn a_worker_that_cannot_renew_stops_calling() {
 #[tokio::test]
 async fn a_database_that_is_not_there_is_named_without_its_password() {
     let url = format!("postgres://tandem:hunter2@127.0.0.1:{}/tandem", free_port());
-    let ran = World::new().await.cli(&["status", "--store", &url]).await;
+    let mut world = World::new().await;
+    world.env.push(("TANDEM_STORE", url));
+    world.succeed(&["status", "--state", "state"]).await;
+    let ran = world.cli(&["status"]).await;
     assert!(ran.code == 1 && ran.stderr.contains("connect") && !ran.stderr.contains("hunter2"), "{ran:?}");
 }
