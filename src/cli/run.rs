@@ -154,5 +154,5 @@ pub async fn run(common: &Common, once: bool, listen: SocketAddr) -> anyhow::Res
     let report = done.and(report.map_err(Into::into))?;
     present(common, &Status::default(), &report)?;
     // With no pause, whatever is pending was polled after the work was done, and is the next run's.
-Ok(report.is_clean() && report.syncs().all(|sync| sync.retrying == 0))
+    Ok(report.is_clean() && report.syncs().all(|sync| sync.retrying == 0))
 }
