@@ -43,6 +43,8 @@ async fn a_resync_finds_what_no_poll_shows_by_id_by_time_or_in_all() {
 async fn a_backup_made_while_running_restores_with_no_edit_lost_and_no_duplicate() {
     let world = World::new().await;
     let pairs = [world.linked().await, world.linked().await, world.linked().await];
+    // Stamps are whole seconds, and within one it rightly cannot tell which side changed last.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     let run = world.start().await;
     world.succeed(&["backup", "copy.gz"]).await;
     assert_eq!(world.cli(&["restore", "copy.gz", "--replace"]).await.code, 1, "not while it runs");
