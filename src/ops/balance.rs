@@ -13,6 +13,13 @@ const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
 /// A tenant that is free for this long is one that the workers with room have no profile for.
 const UNWANTED_AFTER: Duration = Duration::from_secs(5);
 
+/// Tenants that are held beyond its share, because none of these workers took them.
+#[derive(Default)]
+pub(super) struct Adopted {
+    tenants: HashSet<String>,
+    among: Vec<String>,
+}
+
 /// How many of `tenants` go to the worker at this place among `workers`.
 fn share(tenants: usize, workers: usize, place: usize) -> usize {
     tenants / workers + usize::from(place < tenants % workers)
@@ -33,8 +40,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// `adopted` are held beyond its share, because nobody else took them.
-    pub(super) async fn balance(&self, database: &Database, adopted: &mut HashSet<String>) -> Result<(), StoreError> {
+    pub(super) async fn balance(&self, database: &Database, adopted: &mut Adopted) -> Result<(), StoreError> {
         let tenants = self.tenants();
         let (mut held, mut lapsed) = (Vec::new(), Vec::new());
         for name in tenants.all.iter().filter(|tenant| tenant.is_running).map(|tenant| tenant.name()) {
@@ -45,11 +51,15 @@ impl Fleet {
         self.set_running(&lapsed, false).await;
         database.release().await?;
         let workers = database.workers().await?;
+        // A worker that has joined may want them.
+        if adopted.among != workers {
+            *adopted = Adopted { tenants: HashSet::new(), among: workers.clone() };
+        }
         let Some(place) = workers.iter().position(|name| *name == database.name).filter(|_| !self.is_stopping()) else {
             return Ok(());
         };
-        adopted.retain(|name| held.contains(&name.as_str()));
-        held.retain(|name| !adopted.contains(*name));
+        adopted.tenants.retain(|name| held.contains(&name.as_str()));
+        held.retain(|name| !adopted.tenants.contains(*name));
         let share = share(tenants.all.len(), workers.len(), place);
         self.set_running(held.get(share..).unwrap_or_default(), false).await;
 
@@ -68,21 +78,15 @@ impl Fleet {
             let taken = database.claim(&wanted, if room > 0 { room } else { wanted.len() }).await?;
             self.set_running(&taken.iter().map(String::as_str).collect::<Vec<_>>(), true).await;
             taken.iter().for_each(|tenant| tracing::info!(tenant, "this worker has taken it"));
-            adopted.extend(taken.into_iter().filter(|_| room == 0));
+            adopted.tenants.extend(taken.into_iter().filter(|_| room == 0));
         }
         Ok(())
     }
 
     pub(super) async fn keep_balancing(&self, database: &Database) -> ! {
-        let (mut adopted, mut known) = (HashSet::new(), Vec::new());
+        let mut adopted = Adopted::default();
         loop {
             let _ = tokio::time::timeout(BETWEEN_LOOKS, database.leases_changed.notified()).await;
-            // A worker that has joined may want them.
-            if let Ok(workers) = database.workers().await
-                && std::mem::replace(&mut known, workers) != known
-            {
-                adopted.clear();
-            }
             // The renewals say when the database cannot be reached.
             let _ = self.balance(database, &mut adopted).await;
         }

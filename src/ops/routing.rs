@@ -145,12 +145,7 @@ impl Fleet {
         here: &HashSet<String>,
         progress: &Progress,
     ) -> Outcome<Json> {
-        let held = self
-            .tenants()
-            .all
-            .iter()
-            .filter(|it| here.contains(it.name()) && it.is_running && it.store.is_held())
-            .count();
+        let held = self.tenants().all.iter().filter(|it| here.contains(it.name()) && it.is_held()).count();
         if O::NEEDS_TENANTS && held < here.len() {
             return None;
         }

@@ -86,7 +86,7 @@ impl Tenants {
     }
 
     pub fn are_all_held(&self) -> bool {
-        self.all.iter().all(|tenant| tenant.is_running && tenant.store.is_held())
+        self.all.iter().all(|tenant| tenant.is_held())
     }
 
     pub fn engines(&self) -> impl Iterator<Item = Arc<Engine>> {
@@ -223,6 +223,11 @@ impl Tenant {
         let engine =
             Engine::new(self.profile.clone(), self.store.clone(), systems.collect::<Result<_, _>>()?, self.clock);
         Ok(slot.insert(engine).clone())
+    }
+
+    /// It runs in this process, which may still act for it.
+    pub(super) fn is_held(&self) -> bool {
+        self.is_running && self.store.is_held()
     }
 
     pub(super) fn running_engine(&self) -> Option<Arc<Engine>> {

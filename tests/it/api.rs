@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 use tokio::process::Child;
 
-use crate::world::{World, eventually, terminate, text};
+use crate::world::{World, client, eventually, terminate, text};
 
 const TITLE: &str = "=1+1";
 
@@ -24,14 +24,7 @@ impl Served {
         let ids = [0; 3].map(|_| world.mdm.lock().add("Individual", &[("LastName", "Lee"), ("Title", TITLE)]));
         let run = world.start().await;
         eventually("failures", async || world.failures().await.len() == 3).await;
-        let contact: Json = serde_json::from_slice(&std::fs::read(world.path("state/run.json")).unwrap()).unwrap();
-        Self {
-            base: format!("http://{}", text(&contact["address"])),
-            record: ids[0].clone(),
-            world,
-            _other: other,
-            run,
-        }
+        Self { base: world.address(), record: ids[0].clone(), world, _other: other, run }
     }
 
     async fn user(&self, words: &[&str]) -> String {
@@ -40,8 +33,7 @@ impl Served {
 
     /// A POST if there is a body.
     async fn call(&self, token: &str, path: &str, body: Option<Json>) -> (u16, String) {
-        let (client, url) =
-            (reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap(), format!("{}{path}", self.base));
+        let (client, url) = (client(), format!("{}{path}", self.base));
         let request = body.map_or(client.get(&url), |body| client.post(&url).json(&body));
         let response = request.bearer_auth(token).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())

@@ -6,7 +6,7 @@ use tokio::process::Command;
 use wiremock::ResponseTemplate;
 
 use crate::shop::{BY_STAMP, Shop};
-use crate::world::{World, eventually, terminate};
+use crate::world::{World, client, eventually, terminate};
 
 const DEEP: usize = 200_000;
 
@@ -65,7 +65,7 @@ async fn a_request_that_is_too_large_or_too_deep_is_refused() {
     let token = world.succeed(&["users", "add", "ada", "--role", "admin"]).await;
     let run = capped(&world, &["run"]).spawn().unwrap();
     eventually("it to listen", async || world.path("state/run.json").exists()).await;
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let client = client();
     let deep = format!(r#"{{"selection":{{"ids":{}"#, "[".repeat(DEEP));
     for (body, status) in [(" ".repeat((8 << 20) + 1), 413), (deep, 422)] {
         let request = client.post(format!("{}/api/replay", world.address())).bearer_auth(token.trim());

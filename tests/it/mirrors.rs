@@ -7,7 +7,7 @@ use tandem_sync::sandbox::{Mishap, Person};
 use wiremock::ResponseTemplate;
 
 use crate::shop::{BY_STAMP, Shop};
-use crate::world::{World, eventually, terminate};
+use crate::world::{World, client, eventually, terminate};
 
 fn mirror(world: &mut World, direction: &str) {
     world.replace("match = []", &format!("mode = \"mirror\"\ndirection = \"{direction}\""));
@@ -185,7 +185,7 @@ async fn a_write_that_is_answered_later_is_sent_again_only_if_its_record_has_cha
         eventually("the write", async || shop.values("name") == [name]).await;
         world.crm.lock().edit(&contact, &[("LastName", "Kim")]);
         polled().await;
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let client = client();
         let answer = client.post(format!("{}/answers/acme/shop/items?token=hook", world.address()));
         let reply = answer.json(&json!({ "uuid": shop.values("uuid")[0], "status": "OK" })).send().await;
         assert_eq!(reply.unwrap().status(), 200);

@@ -7,7 +7,7 @@ use tandem_sync::sandbox::Mishap;
 use wiremock::ResponseTemplate;
 
 use crate::shop::{BY_STAMP, Shop, body, header};
-use crate::world::{World, eventually, signal, terminate, text};
+use crate::world::{World, client, eventually, signal, terminate, text};
 
 async fn state_of(world: &World, system: usize) -> Json {
     world.report(&["status"]).await["tenants"][0]["systems"][system].clone()
@@ -127,7 +127,7 @@ async fn a_monitor_sees_health_and_retries_and_every_log_line_is_json() {
     shop.intercept(|_, request| (request.method == "PUT").then(|| ResponseTemplate::new(503)));
     world.crm.lock().add("Contact", &[("LastName", "Lee")]);
     let token = world.succeed(&["users", "add", "prometheus"]).await;
-    let (run, client) = (world.start().await, reqwest::Client::builder().no_proxy().build().unwrap());
+    let (run, client) = (world.start().await, client());
     let get = async |path: &str, token: &str| {
         client.get(world.address() + path).bearer_auth(token.trim()).send().await.unwrap()
     };

@@ -11,7 +11,7 @@ use tandem_sync::systems::call_policy;
 use wiremock::ResponseTemplate;
 
 use crate::shop::{BY_STAMP, Shop, body, header, ok};
-use crate::world::{World, eventually, terminate, text};
+use crate::world::{World, client, eventually, terminate, text};
 
 const CALLBACK_TOKEN: &str = "from-the-target";
 
@@ -44,8 +44,7 @@ async fn example(name: &str) -> (World, Shop) {
 }
 
 async fn post(world: &World, path: &str, headers: &[(&str, &str)], body: &Json) -> u16 {
-    let request =
-        reqwest::Client::builder().no_proxy().build().unwrap().post(format!("{}{path}", world.address())).json(body);
+    let request = client().post(format!("{}{path}", world.address())).json(body);
     headers
         .iter()
         .fold(request, |request, (name, value)| request.header(*name, *value))

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use tandem_sync::sandbox::CLIENT_SECRET;
 
 use crate::mock::{self, answer, reply};
-use crate::world::{CONTACTS, World, eventually, terminate};
+use crate::world::{CONTACTS, World, client, eventually, terminate};
 
 #[tokio::test]
 async fn a_token_that_the_vendor_echoes_is_shown_and_stored_nowhere() {
@@ -55,7 +55,7 @@ async fn the_running_process_answers_only_to_the_state_folders_token() {
     let contact: serde_json::Value =
         serde_json::from_slice(&std::fs::read(world.path("state/run.json")).unwrap()).unwrap();
     let url = format!("http://{}/commands/status", contact["address"].as_str().unwrap());
-    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let client = client();
     for (token, status) in [("", 401), ("wrong", 401), (contact["token"].as_str().unwrap(), 200)] {
         let response = client.post(&url).bearer_auth(token).json(&serde_json::json!({})).send().await.unwrap();
         assert_eq!(response.status(), status);

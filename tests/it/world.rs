@@ -227,6 +227,11 @@ impl World {
     }
 }
 
+/// For plain http on loopback.
+pub fn client() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
+}
+
 pub fn text(value: &Json) -> String {
     value.as_str().unwrap_or_else(|| panic!("{value} is not text")).into()
 }

@@ -13,7 +13,7 @@ pub use programs::{Home, finish, free_port};
 use reqwest::Method;
 use serde_json::Value as Json;
 
-use crate::world::eventually;
+use crate::world::{client, eventually};
 
 fn installed(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("target/servers/{name}/bin/{name}"))
@@ -35,7 +35,7 @@ const PASSWORD: &str = "only-for-this-test";
 
 impl Person {
     async fn at(url: String, health: &str) -> Self {
-        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let client = client();
         let is_up =
             async || client.get(format!("{url}{health}")).send().await.is_ok_and(|reply| reply.status().is_success());
         eventually("the server", is_up).await;

@@ -9,7 +9,7 @@ use tokio::process::Child;
 
 use super::free_port;
 use super::postgres::Postgres;
-use crate::world::{World, eventually, signal, terminate, text};
+use crate::world::{World, client, eventually, signal, terminate, text};
 
 const TENANTS: usize = 4;
 const RECORDS: u64 = 20;
@@ -23,10 +23,6 @@ struct Cluster {
 struct Worker {
     child: Child,
     url: String,
-}
-
-fn client() -> reqwest::Client {
-    reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap()
 }
 
 impl Cluster {
