@@ -19,9 +19,15 @@ pub async fn keep_reconciling(context: &Context) -> Result<(), StoreError> {
     if reconciled.get(b"").await?.is_none() {
         reconciled.save(b"", &context.now()).await?;
     }
+    // Once in each period, so that a log that always fails cannot spend the allowance on full reads.
+    let mut may_hurry = true;
     loop {
         let due = reconciled.get(b"").await?.unwrap_or_default() + every;
-        tokio::time::sleep(due.since(context.now())).await;
+        may_hurry = tokio::select! {
+            biased;
+            () = tokio::time::sleep(due.since(context.now())) => true,
+            () = context.signals().reconcile_soon.notified(), if may_hurry => false,
+        };
         engine.pulse.until(|| context.signals().is_loaded() && !context.is_paused()).await;
         let surveyed =
             async { survey(Context::open(engine, context.index, true).await?, Purpose::Repair, &Unobserved).await };

@@ -9,7 +9,7 @@ use super::{Context, Trouble};
 use crate::record::{Id, Millis, Record, Side};
 use crate::retry::{Cause, Fault, Then, code};
 use crate::store::{Checkpoint, StoreError};
-use crate::systems::{Cursor, Feed, Window};
+use crate::systems::{Cursor, Feed, Gap, Window};
 
 /// Restarts in a row before the window is left for the next poll.
 const MOST_RESTARTS: u32 = 5;
@@ -113,9 +113,8 @@ impl Scan<'_> {
                 mid_window.get_or_insert_with(|| MidWindow::enter(self.context, self.side));
                 progress.pages += 1;
             }
-            if let Some(fault) = &page.skipped {
-                tracing::warn!(side = self.side.name(), code = fault.code, "a listed item has no id, and is left out");
-                self.context.engine.log_fault(format!("listing for {}", self.context.state.name), fault).await;
+            if let Some(gap) = &page.gap {
+                self.note(gap).await;
             }
             self.sink.unread(page.unread).await?;
             let before = self.checkpoint.position.clone();
@@ -131,6 +130,19 @@ impl Scan<'_> {
             fetched = next;
         }
         Ok(Ok(()))
+    }
+
+    async fn note(&mut self, gap: &Gap) {
+        let (fault, about, consequence) = match gap {
+            Gap::Items(fault) => (fault, "listing", "a listed item has no id, and is left out"),
+            Gap::NoLog(fault) => (fault, "listing removals", "removals cannot be listed, so only reconcile finds them"),
+            Gap::Purged(fault) => {
+                self.context.signals().reconcile_soon.notify_one();
+                (fault, "listing removals", "some removals are no longer listed, so only reconcile finds them")
+            }
+        };
+        tracing::warn!(side = self.side.name(), code = fault.code, "{consequence}");
+        self.context.engine.log_fault(format!("{about} for {}", self.context.state.name), fault).await;
     }
 
     /// Halves what is left of a window that is too much for the server. False if it cannot be.

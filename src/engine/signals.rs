@@ -17,6 +17,8 @@ pub struct SyncSignals {
     pub readers: Sides<ReaderSignals>,
     pub(super) missing_fields: Mutex<Option<String>>,
     pub(super) reconcile_fault: Mutex<Option<String>>,
+    /// Rung when a poll may have missed something.
+    pub(super) reconcile_soon: Notify,
     /// Records written since the process started, apart from those that only gained their counterpart's id.
     pub written: AtomicU64,
     /// Changes that have left the queue.

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 use super::{OpError, Operation, Progress, Tenant, Tenants};
 use crate::engine::{Context, Engine, Trouble};
 use crate::plan::{Finding, Level, fitness};
-use crate::profile::SystemProfile;
-use crate::record::{Side, Sides};
+use crate::profile::{SideProfile, SystemProfile};
+use crate::record::{Millis, Side, Sides};
 use crate::retry::{Fault, code};
-use crate::systems::{Cursor, Object, Traits};
+use crate::systems::{Cursor, Feed, Gap, Object, Page, Traits, Window};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -80,6 +80,19 @@ fn of_fault(fault: &Fault) -> Finding {
     Finding::new(Level::Error, fault.to_string(), fix)
 }
 
+async fn of_removals(object: &dyn Object, side: &SideProfile, now: Millis) -> Option<Finding> {
+    if side.is_mirror || object.traits().removals != Cursor::Clock {
+        return None;
+    }
+    let window = Window { from: now - Duration::from_secs(60), to: None };
+    let (Ok(Page { gap: Some(Gap::NoLog(fault)), .. }) | Err(fault)) = object.page(Feed::Removals, window, None).await
+    else {
+        return None;
+    };
+    let problem = format!("deletes and merges of {} cannot be listed ({fault})", side.object);
+    Some(Finding::new(Level::Warning, problem, "grant access to that log, or they wait for `reconcile`"))
+}
+
 impl Checked {
     fn note(&mut self, tenant: &Tenant, about: &str, Finding { level, problem, fix }: Finding) {
         if !self.findings.iter().any(|it| (&*it.tenant, &*it.about, &it.problem) == (tenant.name(), about, &problem)) {
@@ -97,6 +110,9 @@ impl Checked {
                 let remote = &engine.remotes[own.system];
                 match async { Ok((engine.open(index, side).await?, remote.api.probe(&own.object).await)) }.await {
                     Ok((object, Ok(()))) => {
+                        if let Some(finding) = of_removals(&*object, own, remote.api.time()).await {
+                            self.note(tenant, &sync.name, finding);
+                        }
                         let cost =
                             cost(&remote.profile, object.traits(), sync.reconcile, sync.direction.leaves(side.other()));
                         costs[own.system].iter_mut().zip(cost).for_each(|(sum, more)| *sum += more);

@@ -2,6 +2,7 @@
 //! the benchmarks. They keep state, and are strict where the real services are known to be.
 
 mod people;
+mod quirk;
 pub mod reltio;
 pub mod salesforce;
 mod server;
@@ -9,6 +10,7 @@ mod server;
 use std::collections::BTreeMap;
 
 pub use people::{Company, Person};
+pub use quirk::{HubQuirk, OrgQuirk};
 pub use server::{Mishap, Request, Sandbox, Traffic};
 
 pub const CLIENT_ID: &str = "sandbox-client";

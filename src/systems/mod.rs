@@ -152,10 +152,20 @@ pub struct Page {
     pub next: Option<String>,
     /// On the last page of a feed that is followed by marks: where its next reading starts.
     pub resume: Option<String>,
-    /// Why some items were left out.
-    pub skipped: Option<Fault>,
+    pub gap: Option<Gap>,
     /// Records that have changed, and could not be read.
     pub unread: Vec<Id>,
+}
+
+/// What a page cannot show, and why.
+#[derive(Debug)]
+pub enum Gap {
+    /// Some items have no id.
+    Items(Fault),
+    /// The system gives no log of removals.
+    NoLog(Fault),
+    /// The log no longer holds all of this window.
+    Purged(Fault),
 }
 
 #[derive(Default)]

@@ -14,6 +14,7 @@ mod mirrors;
 mod mock;
 mod operating;
 mod profiles;
+mod quirks;
 mod recovery;
 mod references;
 mod reltio_wire;

@@ -1,6 +1,6 @@
 //! Each way of mapping a field, and what the schemas rule out.
 
-use tandem_sync::sandbox::salesforce::Field;
+use tandem_sync::sandbox::{HubQuirk, salesforce::Field};
 
 use crate::world::{World, eventually, terminate, text};
 
@@ -35,10 +35,9 @@ async fn value_maps_lists_constants_and_templates_cross() {
 
 #[tokio::test]
 async fn editing_one_nested_row_keeps_the_others_however_the_tenant_overrides() {
-    for (appends_rows, merges_rows) in [(false, false), (true, false), (false, true)] {
+    for quirks in [vec![], vec![HubQuirk::AppendsRows], vec![HubQuirk::MergesRows]] {
         let mut world = World::new().await;
-        world.mdm.lock().appends_rows = appends_rows;
-        world.mdm.lock().merges_rows = merges_rows;
+        world.mdm.lock().quirks = quirks;
         world.map(r#"{ left = "FirstName", right = "Phone[Type=Work].Extension" }"#);
         world.map(r#"{ left = "Phone", right = "Phone[Type=Work].Number" }"#);
         world.map(r#"{ left = "MobilePhone", right = "Phone[Type=Mobile].Number" }"#);
@@ -67,7 +66,7 @@ async fn editing_one_nested_row_keeps_the_others_however_the_tenant_overrides() 
 #[tokio::test]
 async fn a_lookup_syncs_by_its_code_even_without_the_configuration() {
     let mut world = World::new().await;
-    world.mdm.lock().shows_configuration = false;
+    world.mdm.lock().quirks = vec![HubQuirk::HidesConfiguration];
     world.mdm.lock().add_attribute("Individual", "Country", "String");
     world.map(r#"{ left = "FirstName", right = "Country" }"#);
     let entity = world.mdm.lock().add("Individual", &[("LastName", "Lee"), ("Country", "NO")]);

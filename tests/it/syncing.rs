@@ -103,21 +103,6 @@ async fn what_a_system_normalises_does_not_flow_back_but_a_triggers_edit_does() 
 }
 
 #[tokio::test]
-async fn a_cleared_field_is_cleared_whether_or_not_a_null_clears() {
-    for null_clears in [true, false] {
-        let world = World::new().await;
-        world.mdm.lock().null_clears = null_clears;
-        let pair = world.linked().await;
-        world.crm.lock().edit(&pair.0, &[("Title", "")]);
-        world.sync().await;
-        assert_eq!([world.both(&pair, "Title"), world.both(&pair, "Department")], [[""; 2], ["Sales"; 2]]);
-        world.mdm.lock().edit(&pair.1, &[("Department", "")]);
-        world.sync().await;
-        assert_eq!(world.both(&pair, "Department"), [""; 2]);
-    }
-}
-
-#[tokio::test]
 async fn a_clear_that_uncovers_another_sources_value_is_recorded_and_undone() {
     let world = World::new().await;
     let pair = world.linked().await;

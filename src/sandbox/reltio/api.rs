@@ -9,9 +9,10 @@ use super::save::{PostedCrosswalk, parse};
 use super::{Hub, TENANT_PATH};
 use crate::record::Millis;
 use crate::sandbox::server::{Answer, Request, Service, Tokens};
-use crate::sandbox::{CLIENT_ID, CLIENT_SECRET};
+use crate::sandbox::{CLIENT_ID, CLIENT_SECRET, HubQuirk};
 
 const MOST_URIS: usize = 100;
+const FEW_URIS: usize = 20;
 
 /// A status, an `errorCode` and a message.
 pub type Problem = (u16, u32, String);
@@ -62,11 +63,16 @@ impl Hub {
     fn route(&mut self, request: &Request) -> Result<String, Problem> {
         let path = request.path.strip_prefix(TENANT_PATH).ok_or_else(|| not_found(&request.path))?;
         match (request.method.as_str(), &path.split('/').skip(1).collect::<Vec<_>>()[..]) {
-            ("GET", ["configuration"]) if self.shows_configuration => Ok(self.configuration().to_string()),
-            ("GET", ["configuration"]) => Err((403, 804, "Forbidden".into())),
+            ("GET", ["configuration"]) if !self.has(HubQuirk::HidesConfiguration) => {
+                Ok(self.configuration().to_string())
+            }
+            ("POST", ["entities", "_events", "_scan"]) if !self.has(HubQuirk::HidesEvents) => self.scan(request, true),
+            ("GET", ["configuration"]) | ("POST", ["entities", "_events", "_scan"]) => {
+                Err((403, 804, "Forbidden".into()))
+            }
             ("POST", ["entities"]) => self.post(request),
             ("POST", ["entities", "_scan"]) => self.scan(request, false),
-            ("POST", ["entities", "_events", "_scan"]) => self.scan(request, true),
+
             ("POST", ["entities", "_search"]) => Ok(self
                 .index
                 .keys()
@@ -80,8 +86,16 @@ impl Hub {
                 let value = &in_path.first().copied().or(body["crosswalkValue"].as_str()).unwrap_or_default();
                 let (source, table) = (request.param("type").into(), Some(request.param("sourceTable").into()));
                 let holder = self.holders.get(&CrosswalkKey { source, table, value: (*value).into() });
-                Ok(outcome(holder.and_then(|id| self.entity(id)).ok_or_else(|| not_found(value))?.json(false)))
+                match holder.and_then(|id| self.entity(id)) {
+                    Some(entity) => Ok(outcome(entity.json(false))),
+                    None if self.has(HubQuirk::MissIsEmpty) => Ok("[]".into()),
+                    None if self.has(HubQuirk::MissIsErrorItem) => {
+                        Ok(format!("[{}]", self.failure(0, &not_found(value))))
+                    }
+                    None => Err(not_found(value)),
+                }
             }
+            ("GET", ["entities", id]) => self.shown(id, request.param("options")).ok_or_else(|| not_found(id)),
             (_, ["entities", id, rest @ ..]) => {
                 let entity = self.entity(id).ok_or_else(|| not_found(id))?.clone();
                 self.items_sent += u64::from(request.is_write);
@@ -92,16 +106,32 @@ impl Hub {
     }
 
     fn by_uris(&self, body: &Json) -> Result<String, Problem> {
+        let most = if self.has(HubQuirk::BulkReadRefusesMany) { FEW_URIS } else { MOST_URIS };
         let uris =
-            body["uris"].as_array().filter(|uris| uris.len() <= MOST_URIS).ok_or((400, 145, "Too many uris".into()))?;
-        let ov_only = body["options"].as_str().is_some_and(|options| options.contains("ovOnly"));
-        let entities = uris.iter().rev().filter_map(|uri| self.entity(uri.as_str()?));
-        Ok(format!("[{}]", entities.map(|entity| entity.json(ov_only)).collect::<Vec<_>>().join(",")))
+            body["uris"].as_array().filter(|uris| uris.len() <= most).ok_or((400, 145, "Too many uris".into()))?;
+        let answered = if self.has(HubQuirk::BulkReadTruncates) { FEW_URIS } else { MOST_URIS };
+        let mut items = Vec::new();
+        for uri in uris.iter().take(answered).rev().filter_map(Json::as_str) {
+            match self.shown(uri, body["options"].as_str().unwrap_or_default()) {
+                None if self.has(HubQuirk::BulkReadFailsWhole) => return Err(not_found(uri)),
+                None if self.has(HubQuirk::BulkReadListsErrors) => {
+                    items.push(problem_json(&not_found(uri)).to_string())
+                }
+                item => items.extend(item),
+            }
+        }
+        Ok(format!("[{}]", items.join(",")))
+    }
+
+    fn shown(&self, uri: &str, options: &str) -> Option<String> {
+        let entity = self.entity(uri)?;
+        let json = entity.json(options.contains("ovOnly"));
+        let asked = uri.trim_start_matches("entities/");
+        Some(if self.has(HubQuirk::LoserKeepsUri) { json.replacen(&*entity.id, asked, 1) } else { json })
     }
 
     fn on_entity(&mut self, mut entity: Entity, rest: &[&str], request: &Request) -> Result<String, Problem> {
         let crosswalk = match (request.method.as_str(), rest) {
-            ("GET", []) => return Ok(entity.json(request.param("options").contains("ovOnly"))),
             ("POST", ["_update"]) => return self.update(entity, &request.body),
             ("POST", ["_sameAs"]) => {
                 let other = self.entity(request.param("uri")).ok_or_else(|| not_found(request.param("uri")))?.clone();
@@ -113,7 +143,18 @@ impl Hub {
             }
             ("POST", ["crosswalks"]) => {
                 let [posted]: [PostedCrosswalk; 1] = parse(&request.body)?;
-                entity.crosswalk(posted.key()?).clone()
+                let key = posted.key()?;
+                match self.holders.get(&key).cloned() {
+                    Some(holder) if holder != entity.id => {
+                        self.merge(&entity.id, &holder);
+                        entity = (*self.entities[&entity.id]).clone();
+                    }
+                    Some(_) if self.has(HubQuirk::RefusesSecondAttach) => {
+                        return Err((400, 135, "It is attached already".into()));
+                    }
+                    _ => {}
+                }
+                entity.crosswalk(key).clone()
             }
             (method @ ("PUT" | "DELETE"), ["crosswalks", id, "deleteDate"]) => {
                 let crosswalk = entity.crosswalks.iter_mut().find(|it| it.id() == *id).ok_or_else(|| not_found(id))?;

@@ -29,7 +29,7 @@ pub struct CrosswalkKey {
     pub value: Text,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Crosswalk {
     pub key: CrosswalkKey,
     pub ended_at: Option<Millis>,
@@ -38,11 +38,11 @@ pub struct Crosswalk {
     pub values: Vec<Supplied>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Supplied {
     pub attribute: Text,
     pub item: Item,
-    recency: u64,
+    pub recency: u64,
 }
 
 #[derive(Clone, PartialEq)]

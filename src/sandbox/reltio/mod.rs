@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Fields, Rule};
+use super::{Fields, HubQuirk, Rule};
 use crate::record::{Clock, Id, Millis, Text};
 use entity::{Crosswalk, CrosswalkKey, Entity, Item};
 
@@ -34,13 +34,7 @@ pub struct Hub {
     /// Stamps changes this long ago.
     pub backdate: Duration,
     pub index_lag: Duration,
-    /// Whether a null in a partial post clears a value.
-    pub null_clears: bool,
-    /// Whether a partial post adds nested rows to those there, in place of replacing them.
-    pub appends_rows: bool,
-    /// Whether it merges each posted row into the one of the same `Type`.
-    pub merges_rows: bool,
-    pub shows_configuration: bool,
+    pub quirks: Vec<HubQuirk>,
     pub rule: Option<Rule>,
     /// Items sent to the API, accepted or not.
     pub items_sent: u64,
@@ -87,10 +81,7 @@ impl Default for Hub {
             created: 0,
             backdate: Duration::ZERO,
             index_lag: Duration::ZERO,
-            null_clears: true,
-            appends_rows: false,
-            merges_rows: false,
-            shows_configuration: true,
+            quirks: Vec::new(),
             rule: None,
             items_sent: 0,
         }
@@ -184,6 +175,10 @@ impl Hub {
 }
 
 impl Hub {
+    fn has(&self, quirk: HubQuirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
     fn now(&self) -> Millis {
         Clock::Wall.now() - self.backdate
     }

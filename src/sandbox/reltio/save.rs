@@ -1,6 +1,7 @@
 //! The tenant's writes. A post is answered with 200 even when every item fails.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value as Json;
@@ -8,7 +9,8 @@ use serde_json::Value as Json;
 use super::Hub;
 use super::api::{Problem, not_found, problem_json};
 use super::entity::{CrosswalkKey, Entity, Item, Supplied};
-use crate::record::Text;
+use crate::record::{Id, Millis, Text, plain_decimal};
+use crate::sandbox::HubQuirk;
 use crate::sandbox::server::Request;
 
 const MOST_ITEMS: usize = 1000;
@@ -54,6 +56,29 @@ fn unknown(what: &str) -> Problem {
     (500, 119, format!("{what} is not found in the configuration"))
 }
 
+fn null_refused() -> Problem {
+    (400, 135, "A value must not be null".into())
+}
+
+fn respell(item: &mut Item, kind: &str) {
+    let Item::Plain(text) = item else { return };
+    let offset = jiff::tz::offset(-5);
+    let respelt = match kind {
+        "Number" => plain_decimal(text),
+        "Timestamp" => {
+            Millis::parse(text).map(|at| format!("{:.3}", at.timestamp().display_with_offset(offset)).into())
+        }
+        _ => None,
+    };
+    *text = respelt.unwrap_or(text.clone());
+}
+
+impl Posted {
+    fn holds_null(&self) -> bool {
+        self.attributes.values().flatten().any(|element| element.value.is_null())
+    }
+}
+
 impl PostedCrosswalk {
     pub fn key(&self) -> Result<CrosswalkKey, Problem> {
         let source =
@@ -78,23 +103,46 @@ impl Hub {
         if posted.len() > MOST_ITEMS {
             return Err((400, 145, "Too many objects in one request".into()));
         }
-        let result = |(index, item): (usize, Posted)| match self.post_one(item, request.param("options")) {
-            Ok(entity) if request.param("returnUriOnly") == "true" => {
-                format!(r#"{{"index":{index},"successful":true,"uri":"entities/{}"}}"#, entity.id)
-            }
-            Ok(entity) => format!(r#"{{"index":{index},"successful":true,"object":{}}}"#, entity.json(false)),
-            Err(problem) => format!(r#"{{"index":{index},"successful":false,"errors":{}}}"#, problem_json(&problem)),
+        if self.has(HubQuirk::RefusesCallWithNull) && posted.iter().any(Posted::holds_null) {
+            return Err(null_refused());
+        }
+        let (is_brief, mut saved) = (request.param("returnUriOnly") == "true", HashSet::new());
+        let result = |(index, item): (usize, Posted)| match self.post_one(item, request.param("options"), &mut saved) {
+            Ok(entity) => self.success(index, &entity, is_brief),
+            Err(problem) => self.failure(index, &problem),
         };
         Ok(format!("[{}]", posted.into_iter().enumerate().map(result).collect::<Vec<_>>().join(",")))
     }
 
-    fn post_one(&mut self, item: Posted, options: &str) -> Result<std::sync::Arc<Entity>, Problem> {
+    fn success(&self, index: usize, entity: &Entity, is_brief: bool) -> String {
+        let (status, key) =
+            if self.has(HubQuirk::OldResults) { (r#""status":"OK""#, "URI") } else { (r#""successful":true"#, "uri") };
+        let uri = format!(r#""{key}":"entities/{}""#, entity.id);
+        let shown = match is_brief {
+            true if self.has(HubQuirk::NestsUri) => format!(r#""object":{{{uri}}}"#),
+            true => uri,
+            false => format!(r#""object":{}"#, entity.json(false)),
+        };
+        format!(r#"{{"index":{index},{status},{shown}}}"#)
+    }
+
+    pub(super) fn failure(&self, index: usize, problem: &Problem) -> String {
+        let status = if self.has(HubQuirk::OldResults) {
+            r#""status":"failed","error""#
+        } else {
+            r#""successful":false,"errors""#
+        };
+        format!(r#"{{"index":{index},{status}:{}}}"#, problem_json(problem))
+    }
+
+    /// `saved` has the entities that earlier items of the call went to.
+    fn post_one(&mut self, item: Posted, options: &str, saved: &mut HashSet<Id>) -> Result<Arc<Entity>, Problem> {
         self.items_sent += 1;
         let key = item.crosswalks.first().ok_or_else(|| unknown("a crosswalk"))?.key()?;
         let holder = self.holders.get(&key).cloned();
-        let named = item.uri.filter(|_| options.contains("preserveURIs"));
+        let named = item.uri.as_ref().filter(|_| options.contains("preserveURIs"));
         let named =
-            named.map(|uri| self.entity(&uri).map(|it| it.id.clone()).ok_or((400, 242, format!("{uri} not found"))));
+            named.map(|uri| self.entity(uri).map(|it| it.id.clone()).ok_or((400, 242, format!("{uri} not found"))));
         let id = match (named.transpose()?, holder) {
             (Some(named), Some(holder)) => {
                 self.merge(&named, &holder);
@@ -107,16 +155,25 @@ impl Hub {
         if let Some(name) = item.attributes.keys().find(|name| !self.types[entity.kind].contains_key(name.as_str())) {
             return Err(unknown(name));
         }
+        if self.has(HubQuirk::RefusesNull) && item.holds_null() {
+            return Err(null_refused());
+        } else if self.has(HubQuirk::RefusesSecondItem) && !saved.insert(entity.id.clone()) {
+            return Err((400, 135, "The entity is in this request twice".into()));
+        }
         self.sequence += 1;
+        let kinds = &self.types[entity.kind];
         let crosswalk = entity.crosswalk(key);
         crosswalk
             .values
             .retain(|held| options.contains("partialOverride") || item.attributes.contains_key(&held.attribute));
         for (name, elements) in &item.attributes {
             let mut items = items(elements);
+            if self.has(HubQuirk::RespellsValues) {
+                items.iter_mut().for_each(|item| respell(item, kinds[name.as_str()]));
+            }
             let held: Vec<&Item> =
                 crosswalk.values.iter().filter(|it| it.attribute == name).map(|it| &it.item).collect();
-            for item in items.iter_mut().filter(|_| self.merges_rows) {
+            for item in items.iter_mut().filter(|_| self.has(HubQuirk::MergesRows)) {
                 let old = held.iter().find(|old| old.row_type() == item.row_type());
                 if let (Some(Item::Row(old)), Item::Row(row)) = (old, item) {
                     *row = old.clone().into_iter().chain(row.clone()).collect();
@@ -124,11 +181,11 @@ impl Hub {
             }
             // A post that changes nothing moves no date.
             if (held.len() == items.len() && items.iter().all(|it| held.contains(&it)))
-                || (items.is_empty() && !self.null_clears)
+                || (items.is_empty() && self.has(HubQuirk::IgnoresNull))
             {
                 continue;
             }
-            if self.appends_rows && held.iter().any(|item| item.row_type().is_some()) {
+            if self.has(HubQuirk::AppendsRows) && held.iter().any(|item| item.row_type().is_some()) {
                 items.retain(|item| !held.contains(&item));
             } else {
                 crosswalk.values.retain(|it| it.attribute != name);
@@ -138,11 +195,17 @@ impl Hub {
         if let Some((code, message)) = self.rule.as_mut().and_then(|rule| rule(&entity.fields())) {
             return Err((400, code.parse().unwrap_or_default(), message));
         }
+        let is_unchanged =
+            |old: &&Arc<Entity>| self.has(HubQuirk::KeepsStampOnNoChange) && old.crosswalks == entity.crosswalks;
+        if let Some(old) = self.entities.get(&entity.id).filter(is_unchanged) {
+            return Ok(old.clone());
+        }
         Ok(self.publish(entity, if id.is_some() { "UPDATED" } else { "CREATED" }))
     }
 
     pub(super) fn update(&mut self, mut entity: Entity, body: &[u8]) -> Result<String, Problem> {
         self.sequence += 1;
+        let mut recency = self.sequence;
         for change in parse::<Vec<Change>>(body)? {
             let key = change.crosswalk.key()?;
             if self.holders.get(&key).is_some_and(|holder| *holder != entity.id) {
@@ -152,11 +215,10 @@ impl Hub {
             let place = values.iter().position(|held| entity.value_uri(held) == change.uri);
             match (change.r#type.as_str(), change.uri.split('/').nth(3)) {
                 ("DELETE_ATTRIBUTE", _) => {
-                    drop(entity.crosswalk(key).values.remove(place.ok_or_else(|| not_found(&change.uri))?))
+                    let deleted = entity.crosswalk(key).values.remove(place.ok_or_else(|| not_found(&change.uri))?);
+                    recency = if self.has(HubQuirk::KeepsDateOnReinsert) { deleted.recency } else { recency };
                 }
-                ("INSERT_ATTRIBUTE", Some(name)) => {
-                    entity.crosswalk(key).add(name, items(&change.new_value), self.sequence)
-                }
+                ("INSERT_ATTRIBUTE", Some(name)) => entity.crosswalk(key).add(name, items(&change.new_value), recency),
                 _ => return Err((400, 2003, "Unsupported change".into())),
             }
         }

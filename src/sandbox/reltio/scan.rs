@@ -1,15 +1,18 @@
-//! Scans. A cursor's text never changes and its position is held here, so a lost reply loses a page.
+//! Scans. A cursor's position is held here, so a lost reply loses a page.
 
 use std::collections::VecDeque;
 
 use serde_json::{Value as Json, json};
 
 use super::api::Problem;
+use super::entity::Entity;
 use super::{Event, Hub};
 use crate::record::{Id, Millis};
+use crate::sandbox::HubQuirk;
 use crate::sandbox::server::Request;
 
 const LARGEST_PAGE: usize = 200;
+const USUAL_PAGE: usize = 100;
 const LARGEST_EVENT_PAGE: usize = 2000;
 /// Text past this is ignored without a word.
 const LONGEST_FILTER: usize = 256;
@@ -51,27 +54,37 @@ impl<'a> Filter<'a> {
 
 impl Hub {
     pub(super) fn scan(&mut self, request: &Request, of_events: bool) -> Result<String, Problem> {
+        let is_deaf = self.has(HubQuirk::ScanIgnoresParameters);
+        let asked = request.param("max").parse().ok().filter(|_| !is_deaf).unwrap_or(USUAL_PAGE);
+        if !of_events && asked > USUAL_PAGE && self.has(HubQuirk::ScanRefusesLargePages) {
+            return Err((400, 127, "max is too large".into()));
+        }
         let body: Json = serde_json::from_slice(&request.body).unwrap_or_default();
-        let name = match body["cursor"]["value"].as_str() {
+        let mut name = match body["cursor"]["value"].as_str() {
             Some(name) => name.to_owned(),
             None => self.open_cursor(request, of_events)?,
         };
-        let cursor = self.cursors.get_mut(&name).ok_or((400, 129, "Cursor is expired".into()))?;
-        let most = if of_events { LARGEST_EVENT_PAGE } else { LARGEST_PAGE };
-        let size = request.param("max").parse().unwrap_or(100).min(most).min(cursor.remaining.len());
-        let show = |Event { kind, entity, .. }: Event| match of_events {
-            true => {
+        let mut cursor = self.cursors.remove(&name).ok_or((400, 129, "Cursor is expired".into()))?;
+        let size = asked.min(if of_events { LARGEST_EVENT_PAGE } else { LARGEST_PAGE }).min(cursor.remaining.len());
+        let show = |Event { kind, entity, .. }: Event| {
+            let present = self.entities.get(&entity.id).filter(|_| self.has(HubQuirk::ScanIsLive)).unwrap_or(&entity);
+            if of_events {
                 let uri = format!("entities/{}", entity.id);
                 json!({ "type": kind, "timestamp": entity.updated.0, "entity_uri": uri, "entity_type": entity.kind })
                     .to_string()
+            } else if is_deaf {
+                Entity { crosswalks: present.crosswalks.iter().rev().cloned().collect(), ..(**present).clone() }
+                    .json(false)
+            } else {
+                present.json(request.param("options").contains("ovOnly"))
             }
-            false => entity.json(request.param("options").contains("ovOnly")),
         };
         let objects: Vec<String> = cursor.remaining.drain(..size).map(show).collect();
         if objects.is_empty() {
-            self.cursors.remove(&name);
             return Ok(json!({ "cursor": { "value": name } }).to_string());
         }
+        name.extend(self.has(HubQuirk::ScanIsLive).then_some('+'));
+        self.cursors.insert(name.clone(), cursor);
         Ok(format!(r#"{{"cursor":{{"value":"{name}"}},"objects":[{}]}}"#, objects.join(",")))
     }
 

@@ -7,7 +7,7 @@ use super::Org;
 use super::save::{Saving, row_result};
 use super::schema::LINK_FIELD;
 use crate::sandbox::server::{Answer, Request, Service, Tokens};
-use crate::sandbox::{CLIENT_ID, CLIENT_SECRET};
+use crate::sandbox::{CLIENT_ID, CLIENT_SECRET, OrgQuirk};
 
 const LARGEST_HEAD: usize = 16_384;
 
@@ -67,6 +67,8 @@ impl Org {
                 return refusal("invalid_client", "invalid client credentials");
             }
             "client_credentials" => {}
+            "refresh_token"
+                if given("refresh_token") == self.refresh_token && self.has(OrgQuirk::KeepsRefreshToken) => {}
             "refresh_token" if given("refresh_token") == self.refresh_token => {
                 self.refresh_token = format!("refresh-{:032x}", fastrand::u128(..));
                 granted["refresh_token"] = self.refresh_token.as_str().into();
@@ -111,6 +113,7 @@ impl Org {
             let fault = "<faultcode>sf:INVALID_SESSION_ID</faultcode><faultstring>Invalid Session ID</faultstring>";
             return Some(soap(500, &format!("<soapenv:Fault>{fault}</soapenv:Fault>")));
         }
+        request.headers.get("soapaction")?;
         let mut results = String::new();
         for merge in document.descendants().filter(|node| node.tag_name().name() == "request") {
             results += &match self.merge_one(&text(merge, "Id")?, &text(merge, "recordToMergeIds")?, false) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use schema::{Field, LINK_FIELD};
 
-use super::{Fields, Rule};
+use super::{Fields, OrgQuirk, Rule};
 use crate::record::{Clock, Id, Millis, Text, case_safe_id};
 use schema::SObject;
 
@@ -35,6 +35,7 @@ pub struct Org {
     pub daily_limit: u64,
     /// Good for one login, which replaces it.
     pub refresh_token: String,
+    pub quirks: Vec<OrgQuirk>,
     pub rule: Option<Rule>,
     /// Gives the fields to set after a write through the API.
     pub trigger: Option<Trigger>,
@@ -68,6 +69,7 @@ impl Default for Org {
             calls_used: 0,
             daily_limit: 5_000_000,
             refresh_token: "first-refresh-token".into(),
+            quirks: Vec::new(),
             rule: None,
             trigger: None,
             rows_sent: 0,
@@ -106,16 +108,16 @@ impl Org {
 
     /// As a formula's result changes: with no new stamp.
     pub fn edit_silently(&mut self, id: &str, fields: &[(&str, &str)]) {
-        self.rows.insert(id.into(), self.with(self.rows[id].clone(), fields));
+        self.put(self.with(self.rows[id].clone(), fields));
     }
 
     pub fn delete(&mut self, id: &str) {
-        self.edit(id, &[("IsDeleted", "true")]);
+        self.edit_unless(OrgQuirk::RemovalsKeepStamp, id, &[("IsDeleted", "true")]);
         self.delete_log.push((self.rows[id].object, self.now(), id.into()));
     }
 
     pub fn undelete(&mut self, id: &str) {
-        self.edit(id, &[("IsDeleted", "false"), ("MasterRecordId", "")]);
+        self.edit_unless(OrgQuirk::RemovalsKeepStamp, id, &[("IsDeleted", "false"), ("MasterRecordId", "")]);
         self.delete_log.retain(|(_, _, deleted)| deleted != id);
     }
 
@@ -131,11 +133,11 @@ impl Org {
     }
 
     pub fn merge(&mut self, winner: &str, loser: &str) {
-        self.edit(loser, &[("MasterRecordId", winner)]);
+        self.edit_unless(OrgQuirk::RemovalsKeepStamp, loser, &[("MasterRecordId", winner)]);
         self.delete(loser);
         let children = self.rows.values().filter(|row| self.value(row, "AccountId") == Some(loser));
         for child in children.map(|row| row.id.clone()).collect::<Vec<_>>() {
-            self.edit(&child, &[("AccountId", winner)]);
+            self.edit_unless(OrgQuirk::ReparentingKeepsStamp, &child, &[("AccountId", winner)]);
         }
         self.edit(winner, &[]);
     }
@@ -173,6 +175,14 @@ impl Org {
 }
 
 impl Org {
+    fn has(&self, quirk: OrgQuirk) -> bool {
+        self.quirks.contains(&quirk)
+    }
+
+    fn edit_unless(&mut self, keeps_stamp: OrgQuirk, id: &str, fields: &[(&str, &str)]) {
+        if self.has(keeps_stamp) { self.edit_silently(id, fields) } else { self.edit(id, fields) }
+    }
+
     fn now(&self) -> Millis {
         (Clock::Wall.now() - self.backdate).whole_second()
     }
@@ -208,7 +218,7 @@ impl Org {
         let object = &self.objects[row.object];
         for (name, value) in fields {
             let index = object.field(name).expect("a known field");
-            row.values[index] = object.fields[index].normalised(value);
+            row.values[index] = object.fields[index].normalised(value, self.has(OrgQuirk::KeepsSpelling));
         }
         row
     }
@@ -216,13 +226,17 @@ impl Org {
     fn store(&mut self, mut row: Row) -> Id {
         if row.id.is_empty() {
             self.serial += 1;
-            row.id =
-                case_safe_id(&format!("{}Sb{:010}", self.objects[row.object].prefix, self.serial)).unwrap_or_default();
+            let number = if self.has(OrgQuirk::IdsDescend) { 9_999_999_999 - self.serial } else { self.serial };
+            row.id = case_safe_id(&format!("{}Sb{number:010}", self.objects[row.object].prefix)).unwrap_or_default();
         }
-        self.remove(&row.id);
         row.stamp = self.now();
         row.values[schema::ID] = Some(row.id.clone());
         row.values[schema::STAMP] = Some(schema::spelt(row.stamp));
+        self.put(row)
+    }
+
+    fn put(&mut self, row: Row) -> Id {
+        self.remove(&row.id);
         self.by_stamp.insert((row.object, row.stamp, row.id.clone()));
         if let Some(link) = row.link() {
             self.by_link.insert(link, row.id.clone());

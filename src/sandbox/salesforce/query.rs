@@ -8,6 +8,7 @@ use serde_json::json;
 use super::soql::{self, Refusal};
 use super::{Org, Row, schema};
 use crate::record::{Id, Millis};
+use crate::sandbox::OrgQuirk;
 use crate::sandbox::server::{Request, quoted};
 
 const MOST_IDS: usize = 2000;
@@ -69,7 +70,8 @@ impl Org {
         }
         let fields =
             asked.fields.iter().map(|name| soql::field(&self.objects[object], name)).collect::<Result<Vec<_>, _>>()?;
-        let rows = asked.ids.iter().map(|id| self.visible(id).filter(|row| row.object == object && !row.is_deleted()));
+        let is_given = |row: &&Row| row.object == object && (!row.is_deleted() || self.has(OrgQuirk::RetrievesDeleted));
+        let rows = asked.ids.iter().map(|id| self.visible(id).filter(is_given));
         Ok(format!(
             "[{}]",
             rows.map(|row| row.map_or("null".into(), |row| self.show(row, &fields))).collect::<Vec<_>>().join(",")
@@ -79,8 +81,10 @@ impl Org {
     /// Seconds are dropped from both ends.
     pub(super) fn deleted(&self, object: usize, request: &Request) -> Result<String, Refusal> {
         let minute = |name| Millis::parse(request.param(name)).map(|at| Millis(at.0 / 60_000 * 60_000));
-        let span = minute("start").zip(minute("end")).filter(|(start, end)| start < end);
-        let (start, end) = span.ok_or(("INVALID_REPLICATION_DATE", "start must be a minute before end".into()))?;
+        let span = minute("start")
+            .zip(minute("end"))
+            .filter(|(start, end)| start < end && !self.has(OrgQuirk::LosesDeleteLog));
+        let (start, end) = span.ok_or(("INVALID_REPLICATION_DATE", "the log does not hold that span".into()))?;
         let rows = self.delete_log.iter().filter(|(of, at, _)| *of == object && (start..=end).contains(at));
         let rows: Vec<_> = rows.map(|(_, at, id)| json!({ "id": id, "deletedDate": schema::spelt(*at) })).collect();
         Ok(json!({ "deletedRecords": rows, "latestDateCovered": schema::spelt(end.min(self.now())) }).to_string())

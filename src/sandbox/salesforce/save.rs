@@ -9,6 +9,7 @@ use serde_json::{Value as Json, json};
 use super::soql::{self, Refusal};
 use super::{Org, Row, schema};
 use crate::record::{Id, Text};
+use crate::sandbox::OrgQuirk;
 
 const MOST_ROWS: usize = 200;
 
@@ -58,15 +59,19 @@ impl Org {
         let Collection { records } =
             serde_json::from_slice(body).map_err(|it| ("JSON_PARSER_ERROR", it.to_string()))?;
         within_limit(records.len())?;
-        let rows = records.iter().map(|record| self.parse(record)).collect::<Result<Vec<_>, _>>()?;
+        let rows: Vec<_> = records.iter().map(|record| self.parse(record)).collect();
+        if let Some(Err(refusal)) = rows.iter().find(|row| row.is_err() && !self.has(OrgQuirk::BadValueFailsRow)) {
+            return Err(refusal.clone());
+        }
         let key = if saving == Saving::Upsert { schema::LINK } else { schema::ID };
-        let keys: Vec<Option<Text>> = rows.iter().map(|(_, values)| values.get(&key).cloned().flatten()).collect();
+        let keys: Vec<Option<Text>> = rows.iter().map(|row| row.as_ref().ok()?.1.get(&key)?.clone()).collect();
         self.rows_sent += rows.len() as u64;
-        let save = |(sent, key): (Sent, &Option<Text>)| match key {
-            Some(_) if keys.iter().filter(|other| *other == key).count() > 1 => {
+        let save = |(sent, key): (Result<Sent, Refusal>, &Option<Text>)| match (sent, key) {
+            (Err((code, message)), _) => Err((code, message, None)),
+            (_, Some(_)) if keys.iter().filter(|other| *other == key).count() > 1 => {
                 Err(("DUPLICATE_VALUE", "Duplicate id specified".into(), None))
             }
-            _ => self.save(saving, sent, key.clone()),
+            (Ok(sent), _) => self.save(saving, sent, key.clone()),
         };
         Ok(rows.into_iter().zip(&keys).map(save).map(row_result).collect::<Json>().to_string())
     }
@@ -80,10 +85,11 @@ impl Org {
             let place = soql::field(object, name)?;
             let (field, raw) = (&object.fields[place], raw.get());
             let text: Text = serde_json::from_str(raw).unwrap_or_else(|_| if raw == "null" { "" } else { raw }.into());
-            if raw != "null" && (raw.starts_with(['[', '{']) || !field.parses(&text)) {
+            let may_be_null = field.kind != "boolean" || !self.has(OrgQuirk::RefusesNullCheckbox);
+            if !(raw == "null" && may_be_null) && (raw.starts_with(['[', '{']) || !field.parses(&text)) {
                 return Err(("JSON_PARSER_ERROR", format!("Cannot deserialize instance of {} from {raw}", field.kind)));
             }
-            values.insert(place, field.normalised(&text));
+            values.insert(place, field.normalised(&text, self.has(OrgQuirk::KeepsSpelling)));
         }
         Ok((index, values))
     }
@@ -110,10 +116,12 @@ impl Org {
     }
 
     fn writable(&self, id: &str) -> Result<&Row, RowError> {
-        match self.visible(id) {
+        match self.visible(id).filter(|row| !(row.is_deleted() && self.has(OrgQuirk::DeletedIsUnknown))) {
             None => Err(("INVALID_CROSS_REFERENCE_KEY", "invalid cross reference id".into(), None)),
             Some(row) if row.is_deleted() => Err(("ENTITY_IS_DELETED", "entity is deleted".into(), None)),
-            Some(row) if self.value(row, "IsConverted") == Some("true") => {
+            Some(row)
+                if self.value(row, "IsConverted") == Some("true") && !self.has(OrgQuirk::UpdatesConvertedLeads) =>
+            {
                 Err(("CANNOT_UPDATE_CONVERTED_LEAD", "cannot reference converted lead".into(), None))
             }
             Some(row) => Ok(row),

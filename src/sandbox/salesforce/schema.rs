@@ -145,14 +145,15 @@ impl Field {
         }
     }
 
-    pub(super) fn normalised(&self, text: &str) -> Option<Text> {
-        let text = text.trim_ascii();
+    pub(super) fn normalised(&self, text: &str, keeps_spelling: bool) -> Option<Text> {
+        let text = if keeps_spelling { text } else { text.trim_ascii() };
         Some(match self.kind {
             "boolean" => if text == "true" { "true" } else { "false" }.into(),
             _ if text.is_empty() => return None,
             "email" => text.to_lowercase().into(),
             "reference" => case_safe_id(text).unwrap_or(text.into()),
             "datetime" => spelt(Millis::parse(text)?),
+            "multipicklist" | "double" | "currency" if keeps_spelling => text.into(),
             "multipicklist" => text
                 .split(';')
                 .collect::<std::collections::BTreeSet<_>>()

@@ -2,7 +2,8 @@
 
 use reqwest::Method;
 
-use super::write::{Named, Outcome, original};
+use super::outcome::{Named, Outcome};
+use super::write::original;
 use super::{Entities, entity_call};
 use crate::http::Call;
 use crate::record::{Operation, Text, Write};

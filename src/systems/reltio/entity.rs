@@ -108,6 +108,14 @@ impl<'a> Entity<'a> {
         elements(self.attributes.as_ref(), name)
     }
 
+    /// Read by a loser's URI, the winner may be shown under that. Its crosswalks' URIs still say whose they are.
+    fn true_id(&self) -> Option<Id> {
+        let owner = |crosswalk: &Crosswalk| Some(entity_id(json::text(crosswalk.uri?)?.split_once("/crosswalks/")?.0));
+        let mut owners = self.crosswalks.iter().flatten().map(owner);
+        let first = owners.next()??;
+        (!first.is_empty() && !first.contains('/') && owners.all(|it| it.as_ref() == Some(&first))).then_some(first)
+    }
+
     fn value(&self, path: &Path) -> Value {
         let Path::Nested(path) = path else { return surviving(self.elements(path.attribute())) };
         let rows = self.elements(&path.attribute);
@@ -169,7 +177,8 @@ impl Entities {
 
     /// Keeps the JSON, from which a write learns what our crosswalk has supplied.
     pub(super) fn whole_record(&self, raw: &RawValue) -> Result<Record, Fault> {
-        let record = self.record(&serde_json::from_str(raw.get())?, self.client.server_time())?;
-        Ok(Record { original: Some(raw.get().into()), ..record })
+        let entity: Entity = serde_json::from_str(raw.get())?;
+        let record = self.record(&entity, self.client.server_time())?;
+        Ok(Record { id: entity.true_id().unwrap_or(record.id), original: Some(raw.get().into()), ..record })
     }
 }

@@ -10,8 +10,15 @@ const TOO_HEAVY: &str = "2006";
 const UNKNOWN_URI: &str = "242";
 
 /// 101 is "not found", which an entity that was just created or merged can be for a moment.
+const PASSING: [&str; 3] = ["101", "2001", "2008"];
+
 pub fn rules() -> Vec<Rule> {
-    vec![Rule::transient_codes(&["101", "2001", "2008"]), Rule::transient_statuses(&[401..=599])]
+    vec![Rule::transient_codes(&PASSING), Rule::transient_statuses(&[401..=599])]
+}
+
+/// What was asked is at fault, so asking for less may pass.
+pub fn is_about_content(fault: &Fault) -> bool {
+    fault.cause == Cause::Refused && matches!(fault.status, None | Some(400 | 413)) && !PASSING.contains(&&*fault.code)
 }
 
 fn text(problem: &Json, key: &str) -> Option<String> {

@@ -3,12 +3,14 @@
 mod crosswalks;
 mod entity;
 mod faults;
+mod outcome;
 mod read;
 mod schema;
 mod slice;
 mod write;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -52,7 +54,10 @@ struct Entities {
     keys: Spelling,
     is_mirror: bool,
     page_size: PageSize,
-    lacks_events: std::sync::Once,
+    /// Of a bulk read.
+    uris_per_call: PageSize,
+    lacks_events: AtomicBool,
+    refuses_nulls: AtomicBool,
 }
 
 pub(super) fn entity_id(uri: &str) -> Id {
@@ -152,7 +157,9 @@ impl System for Reltio {
             keys,
             is_mirror: side.is_mirror,
             page_size: PageSize::new(Traits::BY_CLOCK.page_size),
-            lacks_events: std::sync::Once::new(),
+            uris_per_call: PageSize::new(read::URIS_PER_CALL),
+            lacks_events: AtomicBool::default(),
+            refuses_nulls: AtomicBool::default(),
         }))
     }
 

@@ -1,6 +1,7 @@
 //! Reading. Scans come from an index that lags; reads by URI or crosswalk do not.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
@@ -8,15 +9,18 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::entity::Entity;
-use super::{Entities, entity_call, entity_id};
+use super::{Entities, entity_call, entity_id, faults};
 use crate::http::Call;
 use crate::record::{Id, Presence, Record, Text};
 use crate::retry::{Cause, Fault};
-use crate::systems::{Page, Window};
+use crate::systems::page_size::PageSize;
+use crate::systems::{Gap, Page, Window};
 
 const SELECT: &str = "uri,type,createdTime,updatedTime,endDate,attributes,crosswalks";
 const EVENTS_PAGE: &str = "2000";
-const URIS_PER_CALL: usize = 100;
+/// The only size of page that the documentation shows for a scan of entities.
+const DOCUMENTED_PAGE: usize = 100;
+pub const URIS_PER_CALL: usize = 100;
 const SINGLE_READS_AT_ONCE: usize = 4;
 
 #[derive(Deserialize)]
@@ -85,10 +89,19 @@ pub async fn few_at_a_time<T>(reads: Vec<impl Future<Output = Result<T, Fault>>>
 
 impl Entities {
     pub(super) async fn changes(&self, window: Window, cursor: Option<&str>) -> Result<Page, Fault> {
+        let size = self.page_size.get();
+        match self.changes_of_size(window, cursor, size).await {
+            Err(fault) if cursor.is_none() && size > DOCUMENTED_PAGE && faults::is_about_content(&fault) => self
+                .changes_of_size(window, None, DOCUMENTED_PAGE)
+                .await
+                .inspect(|_| self.page_size.cap(DOCUMENTED_PAGE)),
+            page => page,
+        }
+    }
+
+    async fn changes_of_size(&self, window: Window, cursor: Option<&str>, size: usize) -> Result<Page, Fault> {
         let filter = format!("equals(type,'{}'){}", self.schema.type_uri(), between("updatedTime", window));
-        let call = scan("/entities/_scan", filter, cursor)
-            .query("max", self.page_size.get().to_string())
-            .query("activeness", "all");
+        let call = scan("/entities/_scan", filter, cursor).query("max", size.to_string()).query("activeness", "all");
         let call = call.query("select", SELECT).query("options", "ovOnly,sendHidden");
         let parse = |body: &[u8]| {
             let now = self.client.server_time();
@@ -112,33 +125,55 @@ impl Entities {
                     && matches!(fault.status, Some(400 | 403 | 404))
                     && fault.cause != Cause::Overloaded =>
             {
-                self.lacks_events.call_once(|| {
-                    tracing::warn!(code = fault.code, "no entity events, so only reconcile finds deletes")
-                });
-                Ok(Page::default())
+                let is_news = !self.lacks_events.swap(true, Ordering::Relaxed);
+                Ok(Page { gap: is_news.then_some(Gap::NoLog(fault)), ..Page::default() })
             }
             page => page,
         }
     }
 
     pub(super) async fn by_uris(&self, ids: &[Id]) -> Result<Vec<Record>, Fault> {
-        let sound: Vec<&Id> = ids.iter().filter(|id| could_be_id(id)).collect();
+        let mut missing: Vec<&Id> = ids.iter().filter(|id| could_be_id(id)).collect();
         let mut records = HashMap::new();
-        for ids in sound.chunks(URIS_PER_CALL) {
-            let uris: Vec<String> = ids.iter().map(|id| format!("entities/{id}")).collect();
-            let body = serde_json::json!({ "uris": uris, "select": SELECT, "options": "sendHidden" });
-            let parse = |body: &[u8]| -> Result<Vec<Record>, Fault> {
-                let entities: Vec<Option<&RawValue>> = serde_json::from_slice(body)?;
-                entities.into_iter().flatten().map(|raw| self.whole_record(raw)).collect()
-            };
-            let read = self.client.read(Call::new(Method::POST, "/entities/_byUris").json(body.to_string()), parse);
-            records.extend(found(read.await)?.into_iter().flatten().map(|record| (record.id.clone(), record)));
+        // A bulk read may answer for fewer than it is given.
+        while !missing.is_empty() {
+            records.extend(self.in_bulk(&missing).await?.into_iter().map(|record| (record.id.clone(), record)));
+            let asked = missing.len();
+            missing.retain(|id| !records.contains_key(*id));
+            if missing.len() == asked || missing.len() <= SINGLE_READS_AT_ONCE {
+                break;
+            }
         }
-        let missing = sound.into_iter().filter(|id| !records.contains_key(*id));
-        let singly = few_at_a_time(missing.map(|id| self.by_uri(id)).collect()).await?;
+        let singly = few_at_a_time(missing.into_iter().map(|id| self.by_uri(id)).collect()).await?;
         records.extend(singly.into_iter().flatten().map(|record| (record.id.clone(), record)));
         let take = |id: &Id| records.get(id).cloned().unwrap_or_else(|| Record::absent(id.clone(), Presence::Unseen));
         Ok(ids.iter().map(take).collect())
+    }
+
+    /// Leaves out every item that is not an entity: how a missing one is shown is not documented.
+    async fn in_bulk(&self, mut ids: &[&Id]) -> Result<Vec<Record>, Fault> {
+        let (mut records, mut size) = (Vec::new(), self.uris_per_call.get());
+        while !ids.is_empty() {
+            let (some, rest) = ids.split_at(size.min(ids.len()));
+            let uris: Vec<String> = some.iter().map(|id| format!("entities/{id}")).collect();
+            let body = serde_json::json!({ "uris": uris, "select": SELECT, "options": "sendHidden" });
+            let parse = |body: &[u8]| -> Result<Vec<Record>, Fault> {
+                let items: Vec<&RawValue> = serde_json::from_slice(body)?;
+                Ok(items.into_iter().filter_map(|raw| self.whole_record(raw).ok()).collect())
+            };
+            let read = self.client.read(Call::new(Method::POST, "/entities/_byUris").json(body.to_string()), parse);
+            match found(read.await) {
+                Err(fault) if some.len() > 1 && (faults::is_about_content(&fault) || PageSize::is_too_much(&fault)) => {
+                    size = some.len() / 2;
+                }
+                read => {
+                    records.extend(read?.into_iter().flatten());
+                    ids = rest;
+                }
+            }
+        }
+        self.uris_per_call.settle_at(size);
+        Ok(records)
     }
 
     /// A merge's loser answers with the winner.

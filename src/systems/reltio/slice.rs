@@ -38,6 +38,10 @@ impl Edit<'_> {
         })
     }
 
+    pub fn is_clear(&self) -> bool {
+        self.wanted.is_empty() && !self.held.is_empty()
+    }
+
     /// Posting what the slice already holds moves no date, so it would not become the surviving value.
     pub fn is_held_already(&self) -> bool {
         self.held.len() == self.wanted.len() && self.held.iter().all(|(item, _)| self.wanted.contains(item))

@@ -1,72 +1,35 @@
 //! Creates and updates: one partial post for the batch, then a call for each entity that a post cannot put right.
 //! No `updateDate` is sent, so Reltio dates our values by its own clock and a fresh one does not lose.
 
+use std::sync::atomic::Ordering;
+
 use futures_util::future::join_all;
 use reqwest::Method;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::entity::Entity;
+use super::outcome::{Named, Outcome};
 use super::slice::{Edit, Item};
-use super::{Entities, entity_call, entity_id, faults};
+use super::{Entities, entity_call, faults};
 use crate::http::Call;
-use crate::record::{Id, Operation, Record, Text, Write};
+use crate::record::{Operation, Record, Text, Write};
 use crate::retry::{Cause, Fault};
 use crate::systems::Written;
 use crate::systems::json::{push_all, push_string};
 
-/// Older tenants say `status` and `error` in place of `successful` and `errors`.
-#[derive(Deserialize)]
-pub struct Outcome<'a> {
-    index: Option<usize>,
-    successful: Option<bool>,
-    status: Option<Text>,
-    #[serde(alias = "URI")]
-    uri: Option<Text>,
-    #[serde(borrow)]
-    pub object: Option<&'a RawValue>,
-    #[serde(alias = "error", default)]
-    errors: serde_json::Value,
-}
-
-#[derive(Deserialize)]
-pub struct Named {
-    #[serde(alias = "URI")]
-    pub uri: Text,
-}
-
-impl Outcome<'_> {
-    /// None if it does not say.
-    pub fn success(&self) -> Option<bool> {
-        self.successful.or(self.status.as_ref().map(|status| ["ok", "success"].contains(&&*status.to_lowercase())))
-    }
-
-    pub fn accepted(&self) -> Result<(), Fault> {
-        match self.success() {
-            Some(true) => Ok(()),
-            None if self.errors.is_null() => Err(Fault::malformed("an item has no outcome")),
-            _ => Err(faults::of_item(&self.errors)),
-        }
-    }
-
-    fn id(&self) -> Result<Id, Fault> {
-        let inner = self.object.and_then(|raw| serde_json::from_str::<Named>(raw.get()).ok()).map(|named| named.uri);
-        let id = inner.as_ref().or(self.uri.as_ref()).map(|uri| entity_id(uri)).filter(|id| !id.is_empty());
-        id.ok_or_else(|| Fault::malformed("a saved item has no uri"))
-    }
-}
+type Posting<'a> = (&'a Write, &'a Vec<Edit<'a>>);
+type Results = Result<Vec<Result<Written, Fault>>, Fault>;
 
 pub fn original(write: &Write) -> Option<Entity<'_>> {
     write.original.as_deref().and_then(|json| serde_json::from_str(json).ok())
 }
 
 impl Entities {
-    pub(super) async fn save(&self, writes: &[Write]) -> Result<Vec<Result<Written, Fault>>, Fault> {
+    pub(super) async fn save(&self, writes: &[Write]) -> Results {
         let edits: Vec<Vec<Edit>> = writes.iter().map(|write| self.edits(write, original(write).as_ref())).collect();
         let needs_post = |write: &Write, edits: &[Edit]| write.store_key || !edits.iter().all(Edit::is_held_already);
         let items = || writes.iter().zip(&edits);
         let posted: Vec<_> = items().filter(|(write, edits)| needs_post(write, edits)).collect();
-        let mut posted = self.post(&posted).await?.into_iter();
+        let mut posted = self.post_or_leave_nulls_out(&posted).await?.into_iter();
         let finishes = items().map(|(write, edits)| {
             let posted = if needs_post(write, edits) { posted.next() } else { None };
             self.finish(write, edits, posted)
@@ -74,10 +37,34 @@ impl Entities {
         Ok(join_all(finishes.collect::<Vec<_>>()).await)
     }
 
-    async fn post(&self, items: &[(&Write, &Vec<Edit<'_>>)]) -> Result<Vec<Result<Written, Fault>>, Fault> {
+    /// A tenant may refuse a null. What is left out is then deleted by `finish`.
+    async fn post_or_leave_nulls_out(&self, items: &[Posting<'_>]) -> Results {
+        let with_nulls = !self.refuses_nulls.load(Ordering::Relaxed);
+        let has_null = |(_, edits): &Posting| with_nulls && edits.iter().any(Edit::is_clear);
+        let mut results = match self.post(items, with_nulls).await {
+            Err(fault) if faults::is_about_content(&fault) && items.iter().any(has_null) => {
+                let results = self.post(items, false).await?;
+                self.refuses_nulls.store(true, Ordering::Relaxed);
+                return Ok(results);
+            }
+            results => results?,
+        };
+        let refused = items.iter().zip(&mut results);
+        let (again, slots): (Vec<Posting>, Vec<_>) = refused
+            .filter(|(item, result)| has_null(item) && result.as_ref().is_err_and(faults::is_about_content))
+            .map(|(item, result)| (*item, result))
+            .unzip();
+        match self.post(&again, false).await {
+            Ok(second) => slots.into_iter().zip(second).for_each(|(slot, result)| *slot = result),
+            Err(fault) => slots.into_iter().for_each(|slot| *slot = Err(fault.clone())),
+        }
+        Ok(results)
+    }
+
+    async fn post(&self, items: &[Posting<'_>], with_nulls: bool) -> Results {
         let Some((first, _)) = items.first() else { return Ok(Vec::new()) };
         let mut body = Vec::new();
-        push_all(&mut body, ("[", "]"), items, |body, (write, edits)| self.push_item(body, write, edits));
+        push_all(&mut body, ("[", "]"), items, |body, (write, edits)| self.push_item(body, write, edits, with_nulls));
         // With `uri`, an entity born in Reltio takes our crosswalk, and a deleted one is not made again.
         let updates = first.operation == Operation::Update;
         // A mirror replaces our whole slice, which clears what it leaves out.
@@ -105,7 +92,7 @@ impl Entities {
         self.client.write(call, parse).await
     }
 
-    fn push_item(&self, body: &mut Vec<u8>, write: &Write, edits: &[Edit]) {
+    fn push_item(&self, body: &mut Vec<u8>, write: &Write, edits: &[Edit], with_nulls: bool) {
         body.extend(br#"{"type":"configuration/entityTypes/"#);
         body.extend(self.schema.name.as_bytes());
         body.push(b'"');
@@ -116,7 +103,7 @@ impl Entities {
         push_all(
             body,
             (r#","attributes":{"#, "}"),
-            edits.iter().filter(|edit| !edit.is_held_already()),
+            edits.iter().filter(|edit| !edit.is_held_already() && (with_nulls || !edit.is_clear())),
             |body, edit| {
                 push_string(body, edit.attribute);
                 body.push(b':');

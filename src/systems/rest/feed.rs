@@ -14,7 +14,7 @@ use crate::profile::SideProfile;
 use crate::profile::rest::{Listing, Order};
 use crate::record::{Id, Presence, Record, Value};
 use crate::retry::{Cause, Fault};
-use crate::systems::{Cursor, Feed, Page, schema_mismatch};
+use crate::systems::{Cursor, Feed, Gap, Page, schema_mismatch};
 
 /// With more than this in one page, it is not the records that are at fault.
 const MOST_UNREAD: usize = 10;
@@ -69,7 +69,7 @@ impl Resource {
         let Some(walker) = walker else { return Ok(Page::default()) };
         let thorough = feed != Feed::All && !matches!(walker.listing.order, Order::None) || feed == Feed::History;
         let step = walker.step(place, thorough, &|item| Ok(self.listed(walker, feed, item))).await?;
-        let mut page = Page { skipped: step.skipped, ..self.completed(step.items).await? };
+        let mut page = Page { gap: step.skipped.map(Gap::Items), ..self.completed(step.items).await? };
         if step.place.is_end() {
             page.resume = Position::text(tip.or(Some(step.place)), None);
         } else {

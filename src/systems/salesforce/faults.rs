@@ -68,6 +68,12 @@ pub fn of_row(problems: &[Problem]) -> Fault {
 pub fn of_call(reply: &Reply) -> Fault {
     let problems = serde_json::from_slice(&reply.body).ok().or_else(|| soap_fault(&reply.body).map(|one| vec![one]));
     let refusal = reply.refusal();
+    if reply.status == 410 {
+        return Fault {
+            message: "this version of the API has been retired; set a later `api_version`".into(),
+            ..refusal
+        };
+    }
     match of_problems(&problems.unwrap_or_default()) {
         Some(Fault { cause, code, message, .. }) => Fault { cause, code, message, ..refusal },
         None => refusal,

@@ -13,7 +13,7 @@ use crate::http::Call;
 use crate::record::{Id, Millis, Presence, Record, Value, case_safe_id};
 use crate::retry::{Cause, Fault};
 use crate::systems::json::{self, Members};
-use crate::systems::{Page, Window};
+use crate::systems::{Gap, Page, Window};
 
 const IDS_PER_RETRIEVE: usize = 2000;
 const VALUES_PER_QUERY: usize = 200;
@@ -102,8 +102,8 @@ impl SObject {
                 Ok(Page { records: records.collect(), ..Page::default() })
             }
             Err(fault) if fault.status == Some(400) && fault.cause != Cause::Overloaded => {
-                tracing::warn!(code = fault.code, "hard deletes cannot be listed for this span; reconcile finds them");
-                Ok(Page::default())
+                let gap = if fault.code == "INVALID_REPLICATION_DATE" { Gap::Purged(fault) } else { Gap::NoLog(fault) };
+                Ok(Page { gap: Some(gap), ..Page::default() })
             }
             Err(fault) => Err(fault),
         }
