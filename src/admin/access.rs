@@ -48,7 +48,12 @@ impl From<OpError> for Refusal {
             OpError::NotFound(_) => StatusCode::NOT_FOUND,
             OpError::NotDone(_) | OpError::Elsewhere => StatusCode::CONFLICT,
         };
-        Self::new(status, error)
+        // Operations name their members as the command line's flags.
+        let named = |text: String, name| text.replace(&format!("--{name}"), &format!("`{name}`"));
+        Self::new(
+            status,
+            ["keep", "link", "create", "code", "tenant", "all"].into_iter().fold(error.to_string(), named),
+        )
     }
 }
 

@@ -51,10 +51,14 @@ pub async fn init(common: &Common, args: InitArgs) -> anyhow::Result<bool> {
 
     std::fs::create_dir_all(&common.profiles)?;
     std::fs::File::options().create(true).append(true).open(&path)?.write_all(added.as_bytes())?;
+    let caution = added.contains("match = []").then_some(
+        " No match key stood out for one: give it a `match` if any record is on both sides, or it is created again.",
+    );
     let told = format!(
-        "Drafted {} in {}. Read it over, and then run `tandem check`.",
+        "Drafted {} in {}. Read it over, and then run `tandem check`.{}",
         super::render::counted(pairs.len(), "sync"),
-        path.display()
+        path.display(),
+        caution.unwrap_or_default()
     );
     say(&if common.json { serde_json::json!({ "file": path, "added": added }).to_string() } else { told })?;
     Ok(true)
@@ -119,7 +123,7 @@ async fn drafts(engine: &Engine, pairs: &[Pair]) -> anyhow::Result<String> {
         let sides = Sides::from_fn(|side| {
             let (system, object) = (&engine.profile.systems[pair[side].0], &pair[side].1);
             let source = matches!(system.kind, SystemKind::Reltio).then_some("Salesforce");
-            DraftSide { system: &system.name, object, source, offers: &offers[side] }
+            DraftSide { system: &system.name, kind: system.kind.name(), object, source, offers: &offers[side] }
         });
         let plural = format!("{}s", pair.left.1.to_lowercase().trim_end_matches("__c").trim_end_matches('s'));
         let is_taken = engine.profile.syncs.iter().any(|sync| sync.name == plural);

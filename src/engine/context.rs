@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::RwLock;
+use tokio::sync::{OnceCell, RwLock};
 
 use super::claims::Claims;
 use super::drift::SchemaWatch;
@@ -27,6 +27,8 @@ pub struct Context {
     pub objects: Sides<Arc<dyn Object>>,
     /// It only looks: nothing is written, and no poller runs.
     pub(super) dry: bool,
+    /// The sync that shares its right side, opened dry when it is first needed.
+    pub(super) kin: OnceCell<Box<Context>>,
     pub(super) claims: Claims,
     pub(super) relay: Relay,
     pub(super) allowance: Mutex<Allowance>,
@@ -83,6 +85,7 @@ impl Context {
             clues: state.clone(),
             objects,
             dry,
+            kin: OnceCell::new(),
             claims: Claims::default(),
             relay: Relay::default(),
             allowance: Mutex::new(state.allowance().get(b"").await?.unwrap_or_default()),

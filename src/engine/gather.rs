@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::backlog::{Job, Reason};
 use super::claims::{Claim, Claims};
 use super::flights::{Flights, Landing};
+use super::kin::KeyClaim;
 use super::reads::Reads;
 use super::{Context, Trouble};
 use crate::plan::{Gone, Link, Need, Pair, Parent, Parents, Situation, Winner, triage};
@@ -17,6 +18,7 @@ use crate::store::{Batch, Flight, LONGEST_MERGE_CHAIN, StoreError};
 pub struct Case {
     pub job: Job,
     pub claim: Claim,
+    pub keys: Option<KeyClaim>,
     pub budget: CallBudget,
     pub ticket: Option<Ticket>,
     /// Of the source's values, once a round has planned from them.
@@ -68,6 +70,7 @@ impl Case {
         Self {
             job,
             claim: claims.start(),
+            keys: None,
             budget: CallBudget::default(),
             ticket: None,
             digest: None,
@@ -106,7 +109,9 @@ pub async fn gather(context: &Context, side: Side, cases: &mut [Case]) -> Result
         gatherer.await_heralds();
         gatherer.await_late_creates();
         gatherer.read_sources().await?;
+        gatherer.take_turns_with_kin();
         gatherer.find_counterparts().await?;
+        gatherer.give_way_to_kin().await?;
         gatherer.follow_merges().await?;
         gatherer.follow_splits().await?;
         gatherer.read_targets().await?;
@@ -354,9 +359,12 @@ impl<'a> Gatherer<'a> {
         }
         let mut parents = Parents::default();
         for ((sync, side), ids) in wanted {
-            let state = self.context.engine.store.sync(&self.context.engine.profile.syncs[sync].name);
-            let ids = Vec::from_iter(ids);
-            let counterparts = state.counterparts(side, &ids).await?;
+            let (name, ids) = (&self.context.engine.profile.syncs[sync].name, Vec::from_iter(ids));
+            let mut counterparts = self.context.engine.store.sync(name).counterparts(side, &ids).await?;
+            if self.context.dry {
+                let foreseen = self.context.clues.store.sync(name).counterparts(side, &ids).await?;
+                counterparts = counterparts.into_iter().zip(foreseen).map(|(known, it)| known.or(it)).collect();
+            }
             parents.extend(
                 ids.into_iter().zip(counterparts).filter_map(|(id, it)| Some((Parent { sync, side, id }, it?))),
             );

@@ -14,7 +14,7 @@ use tracing::Instrument;
 use super::Context;
 use super::attempt::{Attempt, Returned};
 use super::backlog::{Backlog, Job, Reason, priority_of};
-use crate::profile::{Profile, Repeat};
+use crate::profile::Repeat;
 use crate::record::{Id, Millis, Side};
 use crate::store::{Batch, Doorbell, Priority, StoreError};
 
@@ -123,7 +123,7 @@ impl Lane {
 
     /// Until the target's history is read, a record that is already there would be created again.
     fn is_open(&self) -> bool {
-        let is_read = |side: Side| self.context.signals().readers[side].history_read.load(Ordering::SeqCst);
+        let is_read = |side: Side| self.context.signals().has_read(side);
         !self.context.is_paused()
             && (is_read(self.side.other()) || self.context.mapping.sync.is_mirror)
             && (is_read(self.side) || self.context.mapping.sync.match_keys.is_empty())
@@ -171,13 +171,15 @@ impl Lane {
         let (engine, own) = (&self.context.engine, self.context.index);
         let mut parents = self.context.mapping.sync.fields.iter().filter_map(|field| field.references);
         parents.all(|parent| {
-            engine.syncs[parent].is_loaded() || engine.is_stuck(parent) || refers_to(&engine.profile, parent, own)
+            engine.syncs[parent].is_loaded()
+                || engine.is_stuck(parent)
+                || engine.profile.ancestry(parent).contains(&own)
         })
     }
 
     fn note_loaded(&self) {
         let signals = self.context.signals();
-        if signals.readers[self.side].history_read.load(Ordering::SeqCst)
+        if signals.has_read(self.side)
             && !self.backlog.holds_bulk()
             && self.doorbell.rows.lock().last().is_none_or(|row| priority_of(row) == Priority::Live)
             && !signals.loaded[self.side].swap(true, Ordering::SeqCst)
@@ -212,18 +214,4 @@ impl Lane {
         }
         self.context.state.store.commit_lazily(batch).await
     }
-}
-
-/// Whether `from` is `to`, or leads to it through references.
-fn refers_to(profile: &Profile, from: usize, to: usize) -> bool {
-    let (mut reached, mut next) = (vec![from], 0);
-    while let Some(&sync) = reached.get(next) {
-        for parent in profile.syncs[sync].fields.iter().filter_map(|field| field.references) {
-            if !reached.contains(&parent) {
-                reached.push(parent);
-            }
-        }
-        next += 1;
-    }
-    reached.contains(&to)
 }

@@ -17,6 +17,7 @@ mod gather;
 mod health;
 mod inbox;
 mod intake;
+mod kin;
 mod lane;
 mod layout;
 mod linking;
@@ -52,7 +53,7 @@ pub use context::{Context, Trouble};
 pub use health::{Remote, by_hand};
 pub use layout::objects_of;
 pub use signals::{Pass, SyncSignals};
-pub use survey::{Observer, Purpose, inspect, survey};
+pub use survey::{Observer, Purpose, Survey, inspect, survey};
 
 use crate::profile::Profile;
 use crate::record::{Clock, Side};
@@ -70,6 +71,7 @@ pub struct Engine {
     /// In the order of the profile's syncs.
     pub syncs: Vec<SyncSignals>,
     pulse: Pulse,
+    key_claims: kin::KeyClaims,
     /// Rung when a link is made, or a record starts to wait for one.
     links_changed: Notify,
     /// Read-locked while the tasks run.
@@ -93,6 +95,7 @@ impl Engine {
             store,
             clock,
             pulse,
+            key_claims: Default::default(),
             links_changed: Notify::new(),
             running: RwLock::default(),
             interrupt: Mutex::default(),

@@ -82,7 +82,7 @@ pub async fn settle(
                     rota.store(&mut batch, Some(&old), new);
                 }
             }
-            (Verdict::Done, Some(old)) => close(context, &old, "nothing is left to send", &mut batch),
+            (Verdict::Done, Some(old)) => close(context, &old, "it has gone through", &mut batch),
             (Verdict::Answered, Some(old)) => close(context, &old, "the target has confirmed it", &mut batch),
             (Verdict::Open(_), Some(old)) if old.is_completed && case.digest == Some(old.digest) => {}
             (Verdict::Open(open), old) => {

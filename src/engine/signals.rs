@@ -104,6 +104,11 @@ impl SyncSignals {
         self.problem.lock().is_some() || Side::BOTH.into_iter().any(fails)
     }
 
+    /// Whether this side's history has been read.
+    pub(super) fn has_read(&self, side: Side) -> bool {
+        self.readers[side].history_read.load(Ordering::SeqCst)
+    }
+
     pub(super) fn is_loaded(&self) -> bool {
         Side::BOTH.iter().all(|&side| self.loaded[side].load(Ordering::SeqCst))
     }

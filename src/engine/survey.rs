@@ -11,9 +11,9 @@ use super::named::{check_named, drop_void_keys};
 use super::scan::{Scan, Sink};
 use super::{Context, Trouble};
 use crate::plan::{Link, Need, Plan, Situation, Work, decide, triage};
-use crate::record::{Id, Record, Side, Sides};
+use crate::record::{Id, Operation, Record, Side, Sides};
 use crate::retry::Fault;
-use crate::store::{Batch, Checkpoint, Priority, StoreError, SyncState};
+use crate::store::{Batch, Checkpoint, Priority, Store, StoreError, SyncState};
 use crate::systems::Feed;
 
 const RECORDS_PER_LOOK: usize = 1000;
@@ -46,30 +46,99 @@ struct Sifter<'a> {
     seen: Roll,
 }
 
+/// A sync whose two sides have been read, and whose suspects are still to be planned.
+pub struct Survey {
+    context: Context,
+    scratch: SyncState,
+    purpose: Purpose,
+}
+
 /// `context` must be dry.
-pub async fn survey(mut context: Context, purpose: Purpose, observer: &dyn Observer) -> Result<(), Trouble> {
-    if let Some(source) = context.mapping.sync.mirrored() {
-        return super::audit::audit(&context, source, purpose, observer).await;
+pub async fn survey(context: Context, purpose: Purpose, observer: &dyn Observer) -> Result<(), Trouble> {
+    let scratch = context.state.store.scratch()?;
+    Survey::read(context, purpose, &scratch, observer).await?.plan(observer).await
+}
+
+impl Survey {
+    /// Reports that share a `scratch` store see each other's unlinked records, and the links that each would make.
+    pub async fn read(
+        mut context: Context,
+        purpose: Purpose,
+        scratch: &Store,
+        observer: &dyn Observer,
+    ) -> Result<Self, Trouble> {
+        let scratch = scratch.sync(&context.state.name);
+        if let Some(source) = context.mapping.sync.mirrored() {
+            super::audit::audit(&context, source, purpose, observer).await?;
+            return Ok(Self { context, scratch, purpose });
+        }
+        if purpose == Purpose::Report {
+            context.clues = scratch.clone();
+        }
+        let sift = async |side: Side| {
+            let (context, scratch) = (&context, &scratch);
+            let mut sifter = Sifter { context, scratch, observer, side, seen: Roll::default() };
+            let mut scan = Scan { context, side, checkpoint: &mut Checkpoint::default(), sink: &mut sifter };
+            scan.through(None, Feed::All).await?;
+            sifter.seen.close();
+            Ok::<_, Trouble>(sifter.seen)
+        };
+        let (left, right) = futures_util::try_join!(sift(Side::Left), sift(Side::Right))?;
+        suspect_the_unseen(&context, &scratch, Sides { left, right }).await?;
+        Ok(Self { context, scratch, purpose })
     }
-    let scratch = context.state.store.scratch()?.sync(&context.state.name);
-    if purpose == Purpose::Report {
-        context.clues = scratch.clone();
+
+    pub async fn plan(&self, observer: &dyn Observer) -> Result<(), Trouble> {
+        // One side's plans uncover work for the other.
+        while self.look_at_suspects(Side::Left, observer).await? + self.look_at_suspects(Side::Right, observer).await?
+            > 0
+        {}
+        Ok(())
     }
-    let (context, scratch) = (&context, &scratch);
-    let sift = async |side: Side| {
-        let mut sifter = Sifter { context, scratch, observer, side, seen: Roll::default() };
-        let mut scan = Scan { context, side, checkpoint: &mut Checkpoint::default(), sink: &mut sifter };
-        scan.through(None, Feed::All).await?;
-        sifter.seen.close();
-        Ok::<_, Trouble>(sifter.seen)
-    };
-    let (left, right) = futures_util::try_join!(sift(Side::Left), sift(Side::Right))?;
-    suspect_the_unseen(context, scratch, Sides { left, right }).await?;
-    // One side's plans uncover work for the other.
-    loop {
-        let left = look_at_suspects(context, scratch, Side::Left, purpose, observer).await?;
-        if left + look_at_suspects(context, scratch, Side::Right, purpose, observer).await? == 0 {
-            return Ok(());
+
+    /// Gives how many there were.
+    async fn look_at_suspects(&self, side: Side, observer: &dyn Observer) -> Result<usize, Trouble> {
+        let (context, scratch, purpose) = (&self.context, &self.scratch, self.purpose);
+        let mut fields = context.engine.profile.syncs.iter().flat_map(|sync| &sync.fields);
+        let is_referred_to = fields.any(|field| field.references == Some(context.index));
+        let (mut pages, mut count) = (scratch.suspects(side).pages(b"", RECORDS_PER_LOOK), 0);
+        while let Some(rows) = pages.next().await? {
+            let (mut batch, mut repairs) = (Batch::default(), Vec::new());
+            let work: Vec<Work> = rows.into_iter().filter_map(|(_, work)| work).collect();
+            work.iter().for_each(|work| scratch.suspects(side).put(&mut batch, work.id(), &None));
+            count += work.len();
+            for (situation, plan) in inspect_around_faults(context, side, work, observer).await? {
+                observer.planned(&situation, &plan);
+                if is_referred_to && purpose == Purpose::Report {
+                    self.foresee(&situation, &plan, &mut batch);
+                }
+                if plan.has_effect() {
+                    repairs.push(Work::Check(situation.source.id.clone()));
+                }
+                let new_lefts =
+                    situation.pairs.iter().filter(|pair| !pair.stored).map(|pair| pair.link.ids.left.clone());
+                for (side, work) in plan.nudges.into_iter().chain(new_lefts.map(|id| (Side::Left, Work::Retry(id)))) {
+                    suspect(scratch, side, work, &mut batch);
+                }
+            }
+            scratch.store.commit_lazily(batch).await?;
+            if purpose == Purpose::Repair {
+                let mut batch = Batch::default();
+                context.state.enqueue(&mut batch, side, Priority::Bulk, repairs, context.now());
+                context.state.store.commit(batch).await?;
+            }
+        }
+        Ok(count)
+    }
+
+    /// Notes the links that a run would make, for the records that refer to these.
+    fn foresee(&self, situation: &Situation, plan: &Plan, batch: &mut Batch) {
+        let (side, id) = (situation.side, &situation.source.id);
+        let found = situation.pairs.iter().filter(|pair| !pair.stored).map(|pair| pair.link.ids[side.other()].clone());
+        let creates =
+            plan.steps.iter().flat_map(|step| &step.write).filter(|(write, _)| write.operation == Operation::Create);
+        for counterpart in found.chain(creates.map(|_| format!("(new, from {id})").into())) {
+            self.scratch.set_link(batch, None, &Link::new(side, id.clone(), counterpart));
         }
     }
 }
@@ -150,40 +219,6 @@ async fn suspect_the_unseen(context: &Context, scratch: &SyncState, seen: Sides<
         scratch.store.commit_lazily(batch).await?;
     }
     Ok(())
-}
-
-/// Gives how many there were.
-async fn look_at_suspects(
-    context: &Context,
-    scratch: &SyncState,
-    side: Side,
-    purpose: Purpose,
-    observer: &dyn Observer,
-) -> Result<usize, Trouble> {
-    let (mut pages, mut count) = (scratch.suspects(side).pages(b"", RECORDS_PER_LOOK), 0);
-    while let Some(rows) = pages.next().await? {
-        let (mut batch, mut repairs) = (Batch::default(), Vec::new());
-        let work: Vec<Work> = rows.into_iter().filter_map(|(_, work)| work).collect();
-        work.iter().for_each(|work| scratch.suspects(side).put(&mut batch, work.id(), &None));
-        count += work.len();
-        for (situation, plan) in inspect_around_faults(context, side, work, observer).await? {
-            observer.planned(&situation, &plan);
-            if plan.has_effect() {
-                repairs.push(Work::Check(situation.source.id.clone()));
-            }
-            let new_lefts = situation.pairs.iter().filter(|pair| !pair.stored).map(|pair| pair.link.ids.left.clone());
-            for (side, work) in plan.nudges.into_iter().chain(new_lefts.map(|id| (Side::Left, Work::Retry(id)))) {
-                suspect(scratch, side, work, &mut batch);
-            }
-        }
-        scratch.store.commit_lazily(batch).await?;
-        if purpose == Purpose::Repair {
-            let mut batch = Batch::default();
-            context.state.enqueue(&mut batch, side, Priority::Bulk, repairs, context.now());
-            context.state.store.commit(batch).await?;
-        }
-    }
-    Ok(count)
 }
 
 /// One record that cannot be read must not keep the rest from being looked at.

@@ -81,7 +81,9 @@ pub(super) fn advice(code: &str) -> &'static str {
             "The target cannot merge this object. Merge the records by hand, or add a merge service."
         }
         code::CONFLICT => "The two sides hold different values. Choose the side to keep.",
-        code::AMBIGUOUS_MATCH => "Several records could be its counterpart. Choose one, or create a new one.",
+        code::AMBIGUOUS_MATCH => {
+            "More than one pairing fits. Merge any duplicates first: a record that your answer leaves over gets a counterpart of its own."
+        }
         code::DELETED => "Replay to delete its counterpart too, or complete to keep it.",
         code::MERGED => "Replay to merge the counterparts too, or complete to keep them apart.",
         code::MASS_CHANGE => "Unusually many were deleted, merged or cleared. If that was meant, replay them by code.",

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::plan::{action_of, values_of};
 use super::{ConflictView, FailureView, OpError, Operation, Progress, Tenant, Tenants};
 use crate::engine::{Context, Trouble, inspect};
-use crate::plan::{Field, Link, Mapping, Pair, Plan, Situation, Work};
+use crate::plan::{Field, Link, Pair, Plan, Situation, Work};
 use crate::record::{Id, Presence, Print, Record, Side, Sides};
 
 #[derive(Serialize, Deserialize, utoipa::IntoParams)]
@@ -52,6 +52,8 @@ pub struct FieldView {
     pub names: Sides<String>,
     pub left: serde_json::Value,
     pub right: serde_json::Value,
+    /// The sync whose records its values name.
+    pub references: Option<String>,
     pub note: String,
 }
 
@@ -122,7 +124,7 @@ async fn look(context: Context, ids: &Sides<Vec<Id>>, told: &mut Explanation) ->
             }
             told.next.extend(next_steps(&context, &situation, &plan));
             let pairs = situation.pairs.iter().map(Some).chain(situation.pairs.is_empty().then_some(None));
-            for view in pairs.map(|pair| view(&context.mapping, &situation, pair, &plan)) {
+            for view in pairs.map(|pair| view(&context, &situation, pair, &plan)) {
                 if told.pairs.iter().all(|known| known.ids != view.ids) {
                     told.pairs.push(view);
                 }
@@ -141,7 +143,8 @@ fn next_steps(context: &Context, situation: &Situation, plan: &Plan) -> Vec<Stri
     writes.map(|line| line.trim_end().into()).chain(plan.fault().map(|fault| fault.to_string())).collect()
 }
 
-fn view(mapping: &Mapping, situation: &Situation, pair: Option<&Pair>, plan: &Plan) -> PairView {
+fn view(context: &Context, situation: &Situation, pair: Option<&Pair>, plan: &Plan) -> PairView {
+    let mapping = &context.mapping;
     let records = Sides::from(situation.side, Some(&situation.source), pair.and_then(|pair| pair.target.as_ref()));
     let state = |side: Side, record: &Record| match &record.presence {
         Presence::Live if records[side.other()].is_some_and(|it| record.ended_keys.contains(&it.id)) => {
@@ -163,6 +166,7 @@ fn view(mapping: &Mapping, situation: &Situation, pair: Option<&Pair>, plan: &Pl
             names: Sides::from_fn(|side| field.columns[side].name.clone()),
             left: value(Side::Left),
             right: value(Side::Right),
+            references: field.spec.references.map(|sync| context.engine.profile.syncs[sync].name.clone()),
             note,
         }
     };

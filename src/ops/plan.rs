@@ -1,15 +1,17 @@
 //! What a run would do. It writes to neither system, and moves no checkpoint.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{OpError, Operation, Progress, Tenants};
-use crate::engine::{Context, Observer, Purpose, survey};
+use crate::engine::{Context, Engine, Observer, Purpose, Remote, Survey, Trouble};
 use crate::plan::{Plan, Situation};
 use crate::profile::SyncProfile;
 use crate::record::{Operation as Kind, Side, Sides, Write};
+use crate::systems::Traits;
 
 const SAMPLES: usize = 3;
 
@@ -57,9 +59,11 @@ pub struct Cost {
 type Heading = (&'static str, Option<Side>, Option<String>);
 
 struct Tally<'a> {
+    engine: &'a Engine,
     sync: &'a SyncProfile,
     progress: &'a Progress,
     counts: Mutex<BTreeMap<Heading, (u64, Vec<String>)>>,
+    read_calls: Mutex<Sides<u64>>,
 }
 
 impl Operation for DryRun {
@@ -69,53 +73,87 @@ impl Operation for DryRun {
 
     async fn run(&self, tenants: &Tenants, progress: &Progress) -> Result<Outlook, OpError> {
         let mut outlook = Outlook::default();
-        for (tenant, index) in tenants.syncs(self.tenant.as_deref(), self.sync.as_deref())? {
-            let (engine, sync) = (tenant.engine()?, &tenant.profile.syncs[index]);
-            let remotes = Sides::from_fn(|side| &engine.remotes[sync.sides[side].system]);
-            let before = Sides::from_fn(|side| remotes[side].calls_made());
-            let tally = Tally { sync, progress, counts: Mutex::default() };
-            let surveyed = async {
-                let context = Context::open(&engine, index, true).await?;
-                let traits = Sides::from_fn(|side| context.objects[side].traits());
-                survey(context, Purpose::Report, &tally).await.map(|()| traits)
-            };
-            let traits =
-                surveyed.await.map_err(|why| OpError::NotDone(format!("{}/{}: {why}", tenant.name(), sync.name)))?;
-
-            let counts = tally.counts.into_inner();
-            let cost = Side::BOTH.map(|side| {
-                let calls = |((action, _, _), (count, _)): (&Heading, &(u64, _))| match *action {
-                    "delete" | "restore" | "merge" if !traits[side].removes_in_bulk => *count,
-                    _ if !traits[side].writes_in_bulk => *count,
-                    _ => count.div_ceil(remotes[side].profile.batch_size as u64),
-                };
-                Cost {
-                    system: remotes[side].profile.name.clone(),
-                    read_calls: remotes[side].calls_made() - before[side],
-                    write_calls: counts.iter().filter(|(heading, _)| heading.1 == Some(side)).map(calls).sum(),
-                }
-            });
-            let actions = counts.into_iter().map(|((action, side, code), (count, samples))| Action {
-                action: action.into(),
-                system: side.map(|it| remotes[it].profile.name.clone()),
-                object: side.map(|it| sync.sides[it].object.clone()),
-                code,
-                count,
-                samples,
-            });
-            let mut cost = Vec::from(cost);
-            // Both sides' reads have been counted together.
-            if let Some(right) = cost.pop_if(|_| sync.sides.left.system == sync.sides.right.system) {
-                cost[0].write_calls += right.write_calls;
-            }
-            let (tenant, name) = (tenant.name().into(), sync.name.clone());
-            outlook.syncs.push(SyncOutlook { tenant, sync: name, actions: actions.collect(), cost });
+        let syncs = tenants.syncs(self.tenant.as_deref(), self.sync.as_deref())?;
+        for syncs in syncs.chunk_by(|a, b| a.0.name() == b.0.name()) {
+            let (engine, indexes) = (syncs[0].0.engine()?, syncs.iter().map(|(_, index)| *index).collect());
+            outlook.syncs.extend(foresee(&engine, indexes, progress).await?);
         }
         Ok(outlook)
     }
 }
 
+/// All are read before any is planned, and parents are planned first, so that each knows what a run would.
+async fn foresee(
+    engine: &Arc<Engine>,
+    mut syncs: Vec<usize>,
+    progress: &Progress,
+) -> Result<Vec<SyncOutlook>, OpError> {
+    let (scratch, mut surveys, mut outlooks) = (engine.store.scratch()?, Vec::new(), Vec::new());
+    syncs.sort_by_key(|&sync| engine.profile.ancestry(sync).len());
+    for index in syncs {
+        let sync = &engine.profile.syncs[index];
+        let tally = Tally { engine, sync, progress, counts: Mutex::default(), read_calls: Mutex::default() };
+        let context = tally.spend(Context::open(engine, index, true)).await?;
+        let traits = Sides::from_fn(|side| context.objects[side].traits());
+        surveys.push((tally.spend(Survey::read(context, Purpose::Report, &scratch, &tally)).await?, tally, traits));
+    }
+    for (survey, tally, traits) in surveys {
+        tally.spend(survey.plan(&tally)).await?;
+        outlooks.push(tally.outlook(traits));
+    }
+    outlooks.sort_by(|a, b| a.sync.cmp(&b.sync));
+    Ok(outlooks)
+}
+
 impl Tally<'_> {
+    fn remote(&self, side: Side) -> &Remote {
+        &self.engine.remotes[self.sync.sides[side].system]
+    }
+
+    /// Counts the calls that `work` makes.
+    async fn spend<T>(&self, work: impl Future<Output = Result<T, Trouble>>) -> Result<T, OpError> {
+        let (before, done) = (Sides::from_fn(|side| self.remote(side).calls_made()), work.await);
+        for side in Side::BOTH {
+            self.read_calls.lock()[side] += self.remote(side).calls_made() - before[side];
+        }
+        done.map_err(|why| OpError::NotDone(format!("{}/{}: {why}", self.engine.profile.tenant, self.sync.name)))
+    }
+
+    fn outlook(&self, traits: Sides<Traits>) -> SyncOutlook {
+        let (sync, counts) = (self.sync, std::mem::take(&mut *self.counts.lock()));
+        let mut cost = Vec::from(Side::BOTH.map(|side| {
+            let system = &self.remote(side).profile;
+            let calls = |((action, _, _), (count, _)): (&Heading, &(u64, _))| match *action {
+                "delete" | "restore" | "merge" if !traits[side].removes_in_bulk => *count,
+                _ if !traits[side].writes_in_bulk => *count,
+                _ => count.div_ceil(system.batch_size as u64),
+            };
+            Cost {
+                system: system.name.clone(),
+                read_calls: self.read_calls.lock()[side],
+                write_calls: counts.iter().filter(|(heading, _)| heading.1 == Some(side)).map(calls).sum(),
+            }
+        }));
+        // Both sides' reads have been counted together.
+        if let Some(right) = cost.pop_if(|_| sync.sides.left.system == sync.sides.right.system) {
+            cost[0].write_calls += right.write_calls;
+        }
+        let actions = counts.into_iter().map(|((action, side, code), (count, samples))| Action {
+            action: action.into(),
+            system: side.map(|it| self.remote(it).profile.name.clone()),
+            object: side.map(|it| sync.sides[it].object.clone()),
+            code,
+            count,
+            samples,
+        });
+        SyncOutlook {
+            tenant: self.engine.profile.tenant.clone(),
+            sync: sync.name.clone(),
+            actions: actions.collect(),
+            cost,
+        }
+    }
+
     fn count(&self, heading: Heading, sample: impl FnOnce() -> String) {
         let mut counts = self.counts.lock();
         let (count, samples) = counts.entry(heading).or_default();

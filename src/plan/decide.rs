@@ -93,7 +93,8 @@ impl Planner<'_> {
                 format!("{chosen} cannot be linked: it is not there, or is linked already"),
             );
         } else if !ambiguous.is_empty() && !asked {
-            let message = format!("it shares a match key with {}, and no one pair stands out", ambiguous.join(", "));
+            let sharing = [&ambiguous[..], &self.situation.rivals].concat().join(", ");
+            let message = format!("it shares a match key with {sharing}, and no one pair stands out");
             self.hold(code::AMBIGUOUS_MATCH, message);
         } else if is_unrepeatable && doubts.iter().any(|doubt| !is_waived(doubt)) {
             let message = "a create got no clear answer, and there is no key to look it up by; \
@@ -101,7 +102,7 @@ impl Planner<'_> {
             self.hold(code::OUTCOME_UNKNOWN, message);
         } else if waiver.is_none() && self.may_predate_restore() {
             self.hold(code::OUTCOME_UNKNOWN, "the state is from a backup, and this may have been created since; if it is not there, a replay creates it");
-        } else if asked || self.mapping.sync.create.leaves(*side) {
+        } else if asked || (self.mapping.sync.create.leaves(*side) && !self.situation.belongs_to_kin) {
             self.create(None);
         }
     }
@@ -188,7 +189,12 @@ impl Planner<'_> {
             }
             live.push((pair, link));
         }
-        let key_holder = key_holder(self.mapping, side.other(), live.iter().map(|(_, link)| link));
+        let is_taken = pairs.iter().any(|pair| {
+            (*side == Side::Right && pair.link.is_squatting())
+                || pair.target.as_ref().is_some_and(|it| it.is_converted() && it.keys.contains(&source.id))
+        });
+        let key_holder =
+            key_holder(self.mapping, side.other(), live.iter().map(|(_, link)| link)).filter(|_| !is_taken);
         for (index, (pair, link)) in live.into_iter().enumerate() {
             self.update(pair, link, key_holder == Some(index));
         }
@@ -207,7 +213,13 @@ impl Planner<'_> {
                 occupied = merge.occupies(other)
                     || (pair.target_has_ticket && key_holder(self.mapping, side, [&link].into_iter()).is_some());
                 if side == Side::Left && !merge.disputed.is_empty() {
-                    self.hold(code::CONFLICT, format!("the two sides disagree on {}", merge.disputed.join(", ")));
+                    let fault = Fault::local(
+                        code::CONFLICT,
+                        format!("the two sides disagree on {}", merge.disputed.join(", ")),
+                    );
+                    self.plan
+                        .faults
+                        .push(Fault { fields: merge.disputed.iter().map(|&name| name.into()).collect(), ..fault });
                 }
                 self.plan.faults.append(&mut merge.held[side]);
                 self.plan.waits.append(&mut merge.waits[side]);

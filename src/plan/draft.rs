@@ -19,6 +19,8 @@ const OWN: [&str; 6] = ["id", "systemmodstamp", "isdeleted", "createddate", "las
 pub struct DraftSide<'a> {
     pub system: &'a str,
     pub object: &'a str,
+    /// Of its system.
+    pub kind: &'a str,
     /// The source of our crosswalks, if it keeps any.
     pub source: Option<&'a str>,
     pub offers: &'a [Offer],
@@ -56,7 +58,7 @@ pub fn draft(name: &str, sides: Sides<DraftSide>) -> String {
             |it: &&Offer| Some(&*it.column.name) != link_fields[side] && !OWN.contains(&&*plain(&it.column.name));
         sides[side].offers.iter().filter(is_free).collect::<Vec<_>>()
     });
-    let (mut lines, mut keys) = (String::new(), Vec::new());
+    let (mut lines, mut paired) = (String::new(), Vec::new());
     for left in std::mem::take(&mut unpaired.left) {
         let place = unpaired.right.iter().position(|right| plain(&right.column.name) == plain(&left.column.name));
         // An id means nothing on the other side until a person says which sync translates it.
@@ -80,11 +82,14 @@ pub fn draft(name: &str, sides: Sides<DraftSide>) -> String {
             quoted(&left.column.name),
             quoted(&right.column.name)
         );
-        keys.extend(
-            ["email", "website"]
-                .contains(&&*plain(&left.column.name))
-                .then(|| format!("[{}]", quoted(&left.column.name))),
-        );
+        paired.push(&left.column.name);
+    }
+    let keys_named = |wanted: &[&str]| -> Vec<String> {
+        paired.iter().filter(|name| wanted.contains(&&*plain(name))).map(|name| format!("[{}]", quoted(name))).collect()
+    };
+    let mut keys = keys_named(&["email", "website"]);
+    if keys.is_empty() {
+        keys = keys_named(&["name"]);
     }
     text +=
         "# How to recognise a record that is on both sides already. With [], such a record would be created again.\n";
@@ -113,11 +118,7 @@ pub fn draft(name: &str, sides: Sides<DraftSide>) -> String {
 
 /// Another integration may own a field that could serve, so its name must say that it is for this one.
 fn link_field<'a>(own: &DraftSide<'a>, other: &DraftSide) -> Option<&'a str> {
-    let hints = [
-        "tandem".into(),
-        plain(other.system),
-        if other.source.is_some() { "reltio".into() } else { plain(other.object) },
-    ];
+    let hints = ["tandem", other.system, if other.source.is_some() { other.kind } else { other.object }].map(plain);
     let names = own.offers.iter().filter(|it| it.can_link).map(|it| it.column.name.as_str());
     names.into_iter().find(|name| hints.iter().any(|hint| plain(name).contains(hint)))
 }

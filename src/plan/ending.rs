@@ -63,7 +63,10 @@ impl Planner<'_> {
         let mut link = pair.link.clone();
         link.gone[side] = Gone::Yes;
         let left_alone = link.outside[side] || !self.mapping.in_scope(other, target);
-        let converted = matches!(source.presence, Presence::ConvertedTo(_));
+        let converted = source.is_converted();
+        if side == Side::Left {
+            (link.outside.left, link.keyed.left) = (link.outside.left || converted, link.keyed.left && converted);
+        }
         // Without the system's word, or a time when the two agreed, it may be no delete at all.
         let (consent, question) = match self.consent(self.mapping.sync.deletes) {
             _ if left_alone || converted => (Consent::Ignore, ""),
@@ -76,6 +79,7 @@ impl Planner<'_> {
         if consent == Consent::Ignore {
             link.gone[other] = Gone::No;
             step.link = Some(link);
+            self.plan.nudges.extend(pair.target_has_ticket.then(|| (other, Work::Retry(target.id.clone()))));
         } else if link.gone[other] == Gone::Owed
             || self.approved(consent, Destruction::Delete, &question.to_string(), &mut step)
         {

@@ -176,6 +176,11 @@ impl Link {
         self.gone == Sides::default()
     }
 
+    /// Its left record has left the sync for good, and still holds the unique link field, as a converted one does.
+    pub fn is_squatting(&self) -> bool {
+        self.gone.left == Gone::Yes && self.outside.left && self.keyed.left
+    }
+
     pub fn base(&self, slot: usize) -> Sides<Print> {
         self.base.get(slot).copied().unwrap_or_default().into()
     }

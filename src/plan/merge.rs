@@ -118,6 +118,7 @@ impl<'a> Rivals<'a, '_> {
             [false, true] => Side::Right,
             [false, false] if first => return link.set_base(field.slot, seen),
             [false, false] => return,
+            [true, true] if let Some(parents) = self.unlinked_parents() => return merge.waits.left.extend(parents),
             [true, true] => {
                 let policy = if first { self.mapping.sync.first_conflict } else { field.spec.conflict };
                 let Some(winner) = self.winner(policy).or(keep) else { return merge.disputed.push(&field.name) };
@@ -128,7 +129,8 @@ impl<'a> Rivals<'a, '_> {
         if (edited[target] || self.is_suspect || is_unproven) && field.spec.ends[source].column().is_some() {
             // Settled once and for all: later stamps, ours among them, cannot turn it round.
             link.owe(field.slot, seen, source);
-            let (kept, lost) = (self.value(source), self.value(target));
+            let kept = field.edit(source, self.edits[source]).map_or_else(|| self.value(source), Value::text);
+            let lost = self.value(target);
             merge.conflicts.push(Conflict {
                 field: field.name.clone(),
                 winner: source,
@@ -138,6 +140,14 @@ impl<'a> Rivals<'a, '_> {
             });
         }
         self.carry(source, merge);
+    }
+
+    /// Two references to records that are not linked may yet turn out to name one and the same.
+    fn unlinked_parents(&self) -> Option<[Parent; 2]> {
+        match Side::BOTH.map(|side| self.field.translate(side, self.records[side], self.moment.parents)) {
+            [Err(Snag::Waits(left)), Err(Snag::Waits(right))] => Some([left, right]),
+            _ => None,
+        }
     }
 
     /// A restored base may be older than the last value that both sides held, so a side that still shows it may have

@@ -26,6 +26,8 @@ pub struct Situation {
     pub refused: Vec<Fault>,
     /// It waits for a parent that waits for it.
     pub in_cycle: bool,
+    /// Another sync has its counterpart, so this one makes none.
+    pub belongs_to_kin: bool,
     /// It has been parked as a create that may exist already.
     pub was_in_doubt: bool,
 }
@@ -128,6 +130,7 @@ impl Situation {
             answer: None,
             refused: Vec::new(),
             in_cycle: false,
+            belongs_to_kin: false,
             was_in_doubt: false,
         }
     }

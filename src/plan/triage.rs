@@ -45,7 +45,9 @@ pub fn triage(mapping: &Mapping, side: Side, record: &Record, links: &[Link], tr
 /// Which of one record's links should have its id written to `target`. A link field is unique, so one at most.
 pub(super) fn key_holder<'a>(mapping: &Mapping, target: Side, links: impl Iterator<Item = &'a Link>) -> Option<usize> {
     let mut first = None;
-    for (index, link) in links.enumerate().filter(|(_, link)| link.is_active()) {
+    for (index, link) in
+        links.enumerate().filter(|(_, link)| link.is_active() || (target == Side::Left && link.is_squatting()))
+    {
         if link.keyed[target] {
             return None;
         }

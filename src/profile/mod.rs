@@ -144,7 +144,8 @@ impl Profile {
         let outlines = sync::outlines(&raw.syncs);
         let syncs = raw.syncs.into_iter();
         let syncs = syncs.map(|(name, raw)| raw.validate(&name, &systems, &outlines, &named("syncs", &name)?));
-        let syncs = syncs.collect::<Result<Vec<_>, _>>()?;
+        let mut syncs = syncs.collect::<Result<Vec<_>, _>>()?;
+        sync::introduce_kin(&mut syncs);
         if syncs.is_empty() && needs_sync {
             return Err(root.at("syncs").error("a profile needs at least one sync"));
         }
@@ -186,6 +187,20 @@ impl Profile {
     /// For changes that leave `source`: the sync's, the target system's, and the tenant's.
     pub fn handlers<'a>(&'a self, sync: &'a SyncProfile, source: Side) -> [&'a [Handler]; 3] {
         [&sync.on_fault, &self.systems[sync.sides[source.other()].system].on_fault, &self.on_fault]
+    }
+
+    /// This sync, and each that it leads to through references.
+    pub fn ancestry(&self, sync: usize) -> Vec<usize> {
+        let (mut reached, mut next) = (vec![sync], 0);
+        while let Some(&sync) = reached.get(next) {
+            for parent in self.syncs[sync].fields.iter().filter_map(|field| field.references) {
+                if !reached.contains(&parent) {
+                    reached.push(parent);
+                }
+            }
+            next += 1;
+        }
+        reached
     }
 
     /// Looks up each `notify` URL and each webhook's secret, so that one that is missing is found before it is needed.

@@ -24,6 +24,8 @@ pub struct SideProfile {
     pub merge_service: Option<String>,
     /// The source and the source table of our crosswalks.
     pub crosswalk: Option<(String, String)>,
+    /// Those of the sync that shares these entities.
+    pub kin_crosswalk: Option<(String, String)>,
     pub rest: Option<Arc<RestObject>>,
     pub reach: Reach,
     /// It is a mirror's target.
@@ -203,6 +205,7 @@ impl RawSide {
                 None => Reach::of_vendor(has_link_field || crosswalk.is_some()),
             },
             crosswalk,
+            kin_crosswalk: None,
             rest,
             is_mirror: false,
             columns: Vec::new(),

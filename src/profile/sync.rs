@@ -33,6 +33,8 @@ pub struct SyncProfile {
     pub reconcile: Option<Duration>,
     /// The index of the sync that takes over a link when its left record is converted.
     pub successor: Option<usize>,
+    /// Its successor, or the sync that it succeeds.
+    pub kin: Option<usize>,
     pub fields: Vec<FieldProfile>,
     pub on_fault: Vec<Handler>,
     pub on_success: Option<OnSuccess>,
@@ -125,6 +127,17 @@ pub(super) struct Outline {
 
 pub(super) fn outlines(syncs: &BTreeMap<String, RawSync>) -> Vec<Outline> {
     syncs.iter().map(|(name, sync)| sync.outline(name)).collect()
+}
+
+pub(super) fn introduce_kin(syncs: &mut [SyncProfile]) {
+    for earlier in 0..syncs.len() {
+        let is_linked = |&later: &usize| !syncs[earlier].is_mirror && !syncs[later].is_mirror;
+        let Some(later) = syncs[earlier].successor.filter(is_linked) else { continue };
+        for (own, other) in [(earlier, later), (later, earlier)] {
+            syncs[own].kin = Some(other);
+            syncs[own].sides.right.kin_crosswalk = syncs[other].sides.right.crosswalk.clone();
+        }
+    }
 }
 
 impl Outline {
@@ -229,6 +242,7 @@ impl RawSync {
             merges: self.merges.map_or(Consent::Ask, |raw| raw.0),
             max_destructive: self.max_destructive.unwrap_or(100),
             reconcile: self.reconcile.map_or(Some(Duration::from_secs(86_400)), |raw| raw.0),
+            kin: None,
             successor: syncs.iter().position(|other| other.succeeds(&own)),
             fields,
             on_fault: handlers(self.on_fault, place)?,

@@ -59,6 +59,16 @@ pub enum SystemKind {
     Rest(RestOptions),
 }
 
+impl SystemKind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Salesforce(_) => "salesforce",
+            Self::Reltio => "reltio",
+            Self::Rest(_) => "rest",
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct SalesforceOptions {
     pub api_version: String,

@@ -61,6 +61,10 @@ impl Record {
         self.presence == Presence::Live
     }
 
+    pub fn is_converted(&self) -> bool {
+        matches!(self.presence, Presence::ConvertedTo(_))
+    }
+
     pub fn value(&self, column: usize) -> &Value {
         self.values.get(column).unwrap_or(&Value::Unread)
     }

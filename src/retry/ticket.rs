@@ -94,6 +94,19 @@ pub struct Answer {
     pub edits: Vec<Edit>,
 }
 
+impl Answer {
+    /// What was decided, for the history.
+    fn told(&self) -> String {
+        let choice = match (self.keep, &self.link) {
+            (Some(side), _) => format!(" to keep the {} values", side.name()),
+            (_, Some(id)) => format!(" to link it to {id}"),
+            _ if self.create => " to create a counterpart".into(),
+            _ => String::new(),
+        };
+        choice + if self.edits.is_empty() { "" } else { " with edited values" }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub at: Millis,
@@ -233,9 +246,9 @@ impl Ticket {
     }
 
     fn end_replay(&mut self, why: &str) {
-        self.replay = None;
+        let told = self.replay.take().map(|answer| answer.told()).unwrap_or_default();
         if let Some(entry) = self.pending_entry() {
-            (entry.status, entry.message) = (EntryStatus::Failed, format!("the replay failed: {why}"));
+            (entry.status, entry.message) = (EntryStatus::Failed, format!("the replay{told} failed: {why}"));
         }
     }
 
@@ -261,15 +274,18 @@ impl Ticket {
         if self.replay.is_some() {
             return false;
         }
-        (self.replay, self.counted, self.due, self.handling) =
-            (Some(Answer { edits: self.edits.clone(), ..answer }), 0, Some(now), None);
-        self.note(Some(user.into()), EntryStatus::Pending, "replay requested".into(), now);
+        let answer = Answer { edits: self.edits.clone(), ..answer };
+        self.note(Some(user.into()), EntryStatus::Pending, format!("replay requested{}", answer.told()), now);
+        (self.replay, self.counted, self.due, self.handling) = (Some(answer), 0, Some(now), None);
         true
     }
 
     pub fn succeed(&mut self, message: &str, now: Millis) {
+        let told = self.replay.as_ref().map(Answer::told).unwrap_or_default();
         match self.pending_entry() {
-            Some(entry) => (entry.status, entry.message) = (EntryStatus::Success, format!("replayed, and {message}")),
+            Some(entry) => {
+                (entry.status, entry.message) = (EntryStatus::Success, format!("replayed{told}, and {message}"))
+            }
             None => self.note(None, EntryStatus::Success, message.into(), now),
         }
         (self.due, self.replay, self.handling) = (None, None, None);

@@ -131,7 +131,9 @@ test("a replay disables its button, and its outcome appears without a reload", a
 });
 
 test("an admin picks a value, picks a match, and approves a delete", async () => {
-  const page = await open(admin, `failures/${(await failures("CONFLICT"))[0].id}`);
+  const page = await open(admin, "failures?code=CONFLICT");
+  await page.getByRole("button", { name: "Keep the right values" }).waitFor();
+  await page.goto(`${base}/#/failures/${(await failures("CONFLICT"))[0].id}`);
   await page.getByText("at fault").waitFor();
   await shoot(page, "decision");
   await press(page, "Keep the left values");
@@ -139,6 +141,9 @@ test("an admin picks a value, picks a match, and approves a delete", async () =>
 
   const match = (await failures("AMBIGUOUS_MATCH")).find((it) => it.candidates.length === 2);
   await page.goto(`${base}/#/failures/${match.id}`);
+  await page.getByRole("columnheader", { name: match.candidates[1] }).waitFor();
+  assert.equal(await page.getByRole("cell", { name: "twin@example.com" }).count(), 3);
+  await shoot(page, "match");
   await press(page, `Link to ${match.candidates[1]}`);
   await closes(page);
 

@@ -155,7 +155,7 @@ async fn explain_gives_the_link_both_values_the_failure_and_the_conflict() {
     for id in [&left[..15], &format!("entities/{right}")] {
         let told = world.report(&["explain", "contacts", id]).await;
         assert_eq!(told["pairs"][0]["ids"], json!({ "left": left, "right": right }));
-        let title = json!({ "field": "Title", "names": { "left": "Title", "right": "Title" }, "left": "Earlier", "right": "Bad\u{1b}[2J", "note": "changed on the right" });
+        let title = json!({ "field": "Title", "names": { "left": "Title", "right": "Title" }, "left": "Earlier", "right": "Bad\u{1b}[2J", "references": null, "note": "changed on the right" });
         assert_eq!(told["pairs"][0]["fields"][2], title);
         assert_eq!([&told["failures"][0]["record"], &told["conflicts"][0]["lost"]], [&right, "Earlier"]);
     }

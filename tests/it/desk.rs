@@ -11,7 +11,10 @@ async fn refused(count: usize, profile: &str) -> (World, Vec<String>) {
     let mut world = World::new().await;
     world.profile += profile;
     world.refuse_title("Bad");
-    let ids = (0..count).map(|_| add_refused(&world)).collect();
+    // Old, so that no poll reads them again and takes places in the batches.
+world.mdm.lock().backdate = std::time::Duration::from_secs(3600);
+let ids = (0..count).map(|_| add_refused(&world)).collect();
+world.mdm.lock().backdate = Default::default();
     assert_eq!(world.sync_and_park().await.len(), count);
     (world, ids)
 }
@@ -176,7 +179,7 @@ async fn a_large_replay_is_durable_at_once_and_made_once_in_full_batches() {
 #[tokio::test]
 async fn a_poll_that_keeps_failing_is_one_entry_with_a_count() {
     let world = World::new().await;
-    world.mdm.set_weather(|request| request.path.ends_with("/_scan").then_some(Mishap::Refuse(403)));
+    world.mdm.set_weather(|request| request.path.ends_with("/entities/_scan").then_some(Mishap::Refuse(403)));
     world.cli(&["run", "--once"]).await;
     world.cli(&["run", "--once"]).await;
     let faults = world.report(&["failures", "faults"]).await;

@@ -7,6 +7,7 @@ mod crashes;
 mod desk;
 mod fuzzing;
 mod handlers;
+mod leads;
 mod limits;
 mod linking;
 mod mapping;

@@ -69,3 +69,27 @@ async fn a_reference_to_a_merged_parent_leads_to_the_winner() {
     world.sync().await;
     assert_eq!(world.left(&world.right(&child)["Live"])["AccountId"], account);
 }
+
+#[tokio::test]
+async fn references_to_records_that_are_yet_to_be_matched_are_no_conflict() {
+    let mut world = with_accounts().await;
+    world.replace("match = []", r#"match = [["LastName"]]"#);
+    world.replace("match = []", r#"match = [["Name"]]"#);
+    let [entity, _] = [0; 2].map(|_| world.mdm.lock().add("Organization", &[("Name", "Twin")]));
+    let halden = world.mdm.lock().add("Organization", &[("Name", "Halden")]);
+    for (name, company, employer) in [("Lee", "Twin", &*entity), ("Roe", "Halden", &halden), ("Kay", "New", "")] {
+        let account = world.crm.lock().add("Account", &[("Name", company)]);
+        world.crm.lock().add("Contact", &[("LastName", name), ("AccountId", &account)]);
+        world.mdm.lock().add("Individual", &[("LastName", name), ("EmployerId", employer)]);
+    }
+    let planned = world.report(&["plan"]).await["syncs"][1]["actions"].clone();
+    let counts =
+        planned.as_array().unwrap().iter().map(|it| format!("{} {}", it["action"].as_str().unwrap(), it["count"]));
+    assert_eq!(counts.collect::<Vec<_>>(), ["link 3", "update 1", "write_id 3", "write_id 2"]);
+
+    assert_eq!(world.sync_and_park().await, ["AMBIGUOUS_MATCH"; 3]);
+    let twin = world.crm.lock().all("Account")[0]["Id"].clone();
+    world.replay(&twin, &["--link", &entity]).await;
+    world.sync().await;
+    assert_eq!(world.conflicts().await, serde_json::json!([]));
+}

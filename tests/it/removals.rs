@@ -169,29 +169,6 @@ async fn an_object_that_salesforce_cannot_merge_goes_to_the_merge_service() {
 }
 
 #[tokio::test]
-async fn a_converted_leads_link_moves_to_its_contact() {
-    let mut world = propagating().await;
-    world.set(r#"create = "to_right""#);
-    world.profile += r#"
-[syncs.leads]
-left = { system = "crm", object = "Lead", link_field = "Reltio_Id__c" }
-right = { system = "mdm", object = "Individual", source = "Salesforce" }
-match = []
-create = "to_right"
-deletes = "propagate"
-fields = [{ left = "LastName", right = "LastName" }, { left = "Title", right = "Title" }]"#;
-    let lead = world.crm.lock().add("Lead", &[("LastName", "Lee"), ("Title", "Clerk")]);
-    world.sync().await;
-    let contact = world.crm.lock().convert(&lead);
-    let pair = (contact, world.left(&lead)["Reltio_Id__c"].clone());
-    world.sync().await;
-    world.mdm.lock().edit(&pair.1, &[("Title", "Manager")]);
-    world.sync().await;
-    assert_eq!((world.counts(), world.both(&pair, "Title")), ([1, 1], ["Manager"; 2].map(Into::into)));
-    assert_eq!(world.left(&lead)["Title"], "Clerk");
-}
-
-#[tokio::test]
 async fn a_record_that_goes_while_its_create_is_queued_is_not_created() {
     let mut world = World::new().await;
     world.replace("link_field", r#"only = { Title = [""] }, link_field"#);
@@ -214,4 +191,21 @@ async fn a_feed_of_removals_that_fails_holds_up_no_change() {
     world.mdm.lock().add("Individual", &[("LastName", "Roe")]);
     assert!(world.cli(&["run", "--once"]).await.stdout.contains("reading the right side failed: HTTP_500"));
     assert_eq!(world.counts(), [2, 2]);
+}
+
+#[tokio::test]
+async fn a_clear_in_one_of_an_entitys_contacts_reaches_the_other() {
+    let mut world = World::new().await;
+    world.set(r#"merges = "ignore""#);
+    world.map(r#"{ left = "Phone", right = "Phone[Type=Work].Number" }"#);
+    let (first, second) = (world.linked().await, world.linked().await);
+    for pair in [&first, &second] {
+        world.crm.lock().edit(&pair.0, &[("Phone", "555")]);
+    }
+    world.sync().await;
+    world.mdm.lock().merge(&first.1, &second.1);
+    world.sync().await;
+    world.crm.lock().edit(&first.0, &[("Title", ""), ("Phone", "")]);
+    world.sync().await;
+    assert_eq!([world.both(&first, "Title"), world.both(&second, "Title"), world.both(&second, "Phone")], [[""; 2]; 3]);
 }

@@ -3,7 +3,7 @@
 import { amend, get, replay } from "./api.js";
 import { button, card, fill, form, h, input, link, redrawn, row, soft, table, tag, text, time } from "./dom.js";
 import { editForm, noteForms } from "./queues.js";
-import { values } from "./records.js";
+import { candidateTable, values } from "./records.js";
 
 /** @type {Filter} */
 const APPROVALS = {
@@ -52,8 +52,14 @@ export async function failure({ user, id, every }) {
     const words = it.message.split(/[\s,;:`]+/).concat(it.fields);
     const isOffending = (/** @type {FieldView} */ { names }) =>
       it.state !== "closed" && [names.left, names.right].some((name) => name && words.includes(name));
-    fill(both, h("h2", {}, "Values now"), ...values(told, isOffending));
+    const isChoice = canAct(it) && it.candidates.length > 0 && !told.unreadable;
+    fill(
+      both,
+      h("h2", {}, "Values now"),
+      ...(isChoice ? [await candidateTable(it, told)] : values(told, user, isOffending)),
+    );
     const fields = told.pairs[0]?.fields
+      .filter((it) => !it.references)
       .toSorted((a, b) => Number(isOffending(b)) - Number(isOffending(a)))
       .map((it) => it.field);
     if (!editor.firstChild) fill(editor, editForm(change, fields?.length ? fields : undefined));

@@ -92,5 +92,8 @@ async function show() {
   }
 }
 
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => {
+  notice("");
+  show();
+});
 await show();

@@ -52,7 +52,7 @@ export async function queues({ user, query, every }) {
     const rows = items.map((it) => [
       tick(it),
       failureLink(it.id),
-      it.record,
+      h("div", {}, text(it.record), soft(it.sync)),
       h("div", {}, h("b", { className: "text" }, it.code), text(it.message)),
       it.queue,
       it.assignee,
@@ -100,7 +100,7 @@ export async function queues({ user, query, every }) {
     causes,
     card(
       "Open failures",
-      user.role === "admin" && h("div", {}, scope, bulkActions(user, onChosen)),
+      user.role === "admin" && h("div", {}, scope, bulkActions(user, filter.code === "CONFLICT", onChosen)),
       list,
       button("Export CSV", () => download(asked)),
     ),
@@ -139,12 +139,17 @@ function causeTable(causes) {
   return table(["Count", "Code", "Where", "Queue", "What to do"], rows);
 }
 
-/** @type {(user: User, onChosen: (verb: string, act: (selection: Choice) => Promise<void>) => Promise<void>) => HTMLElement} */
-function bulkActions(user, onChosen) {
+/** @type {(user: User, areConflicts: boolean, onChosen: (verb: string, act: (selection: Choice) => Promise<void>) => Promise<void>) => HTMLElement} */
+function bulkActions(user, areConflicts, onChosen) {
   /** @type {(verb: string, change: object | string) => Promise<void>} */
   const change = (verb, change) => onChosen(verb, (selection) => amend(selection, change));
+  const give = (/** @type {string} */ label, verb = label, answer = {}) =>
+    button(label, () => onChosen(verb, (selection) => replay(selection, answer)), "primary");
+  const keeps = ["left", "right"].map((keep) =>
+    give(`Keep the ${keep} values`, `Keep the ${keep} values in`, { keep }),
+  );
   const buttons = row(
-    button("Replay", () => onChosen("Replay", replay), "primary"),
+    ...(areConflicts ? keeps : [give("Replay")]),
     button("Assign to me", () => change("Take", { assign: user.name })),
     button("Complete", () => change("Close, without a retry,", "complete")),
   );

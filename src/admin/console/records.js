@@ -3,20 +3,43 @@
 import { get } from "./api.js";
 import { address, card, failureLink, form, h, input, link, select, soft, table, tag, text, time } from "./dom.js";
 
-/** @type {(told: Explanation, isOffending?: (field: FieldView) => boolean) => Child[]} */
-export function values(told, isOffending = () => false) {
+const CANDIDATES_SHOWN = 5;
+
+/** @type {(told: Explanation, user: User, isOffending?: (field: FieldView) => boolean) => Child[]} */
+export function values(told, user, isOffending = () => false) {
+  const value = (/** @type {FieldView} */ { references: sync }, /** @type {unknown} */ id) =>
+    sync && user.role === "admin" && typeof id === "string"
+      ? link(id, "explain", { tenant: told.tenant, sync, id })
+      : text(id);
   const tables = told.pairs.map(({ ids, states, fields }) => {
     const side = (/** @type {"left" | "right"} */ it) =>
       `${told.systems[it]} (${it}): ${ids[it] ? [ids[it], states[it]].filter(Boolean).join(", ") : "no record"}`;
     const rows = fields.map((it) => [
       h("span", {}, it.field, " ", isOffending(it) && tag("at fault", "offending")),
-      text(it.left),
-      text(it.right),
+      value(it, it.left),
+      value(it, it.right),
       it.note,
     ]);
     return table(["Field", side("left"), side("right"), "Note"], rows);
   });
   return [told.unreadable && soft(`The present values cannot be read: ${told.unreadable}`), ...tables];
+}
+
+/** The record and its first few candidates, side by side.
+ * @type {(it: Failure, own: Explanation) => Promise<HTMLElement>} */
+export async function candidateTable({ tenant, sync, direction, record, candidates }, own) {
+  const [near, far] = /** @type {("left" | "right")[]} */ (
+    direction === "to_right" ? ["left", "right"] : ["right", "left"]
+  );
+  const ids = candidates.slice(0, CANDIDATES_SHOWN);
+  /** @type {Explanation[]} */
+  const others = await Promise.all(ids.map((id) => get("explain", { tenant, sync, id })));
+  const rows = (own.pairs[0]?.fields ?? []).map((field, place) => [
+    field.field,
+    text(field[near]),
+    ...others.map((told, index) => text(told.pairs.find((pair) => pair.ids[far] === ids[index])?.fields[place]?.[far])),
+  ]);
+  return table(["Field", `${own.systems[near]}: ${record}`, ...ids.map((id) => `${own.systems[far]}: ${id}`)], rows);
 }
 
 /** @type {(all: Conflict[], user: User) => HTMLElement} */
@@ -64,7 +87,7 @@ export async function explain({ user, query }) {
     input("The record's id, on either side", "id", { required: true, defaultValue: query.get("id") ?? "" }),
   );
   const answer = (/** @type {Explanation} */ told) => [
-    card("Values now", ...values(told)),
+    card("Values now", ...values(told, user)),
     card("What happens next", ...(told.next.length ? told.next : ["Nothing is waiting to be sent."]).map(text)),
     told.failures.length > 0 &&
       card(

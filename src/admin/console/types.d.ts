@@ -84,8 +84,9 @@ type Conflict = {
   winner: string;
   at: string;
 };
-type FieldView = Sides<unknown> & { field: string; names: Sides<string>; note: string };
+type FieldView = Sides<unknown> & { field: string; names: Sides<string>; references: string | null; note: string };
 type Explanation = {
+  tenant: string;
   systems: Sides<string>;
   pairs: { linked: boolean; ids: Sides<string | null>; states: Sides<string | null>; fields: FieldView[] }[];
   next: string[];

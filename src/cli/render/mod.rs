@@ -184,6 +184,18 @@ impl Report for DryRun {
     }
 }
 
+pub fn disputed_values(told: &Explanation, names: &[String]) -> String {
+    let fields = told.pairs.iter().flat_map(|pair| &pair.fields);
+    let disputed = fields.filter(|it| names.contains(&it.field) || (names.is_empty() && !it.note.is_empty()));
+    match &told.unreadable {
+        Some(why) => format!("\nThe present values could not be read: {}", printable(why)),
+        None => format!(
+            "\n{}",
+            table(["field", "left", "right"], disputed.map(|it| [it.field.clone(), word(&it.left), word(&it.right)]))
+        ),
+    }
+}
+
 impl Report for Explain {
     fn render(&self, told: &Explanation) -> String {
         let mut text = String::new();

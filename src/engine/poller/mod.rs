@@ -106,11 +106,7 @@ async fn follow(context: &Context, side: Side, pass: Pass) -> Result<(), StoreEr
     let (remote, signals) = (context.remote(side), &context.signals().readers[side][pass]);
     // The history gives the first mark.
     let is_timed = context.objects[side].traits().changes == Cursor::Clock;
-    context
-        .engine
-        .pulse
-        .until(|| is_timed || context.signals().readers[side].history_read.load(Ordering::SeqCst))
-        .await;
+    context.engine.pulse.until(|| is_timed || context.signals().has_read(side)).await;
     let (mut reader, mut checkpoint) = Reader::open(context, side, pass, pass.name()).await?;
     loop {
         let (next_poll, began, server_time) = (Instant::now() + remote.profile.poll, context.now(), remote.api.time());

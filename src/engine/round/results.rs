@@ -6,7 +6,7 @@ use super::doubts::doubt;
 use super::{Outcome, Outgoing, Sender};
 use crate::engine::settle::Verdict;
 use crate::plan::{Conflict, Field, Link, Sent, Work};
-use crate::record::{Operation, Print, Record, Sides, Write};
+use crate::record::{Operation, Print, Record, Side, Sides, Write};
 use crate::retry::{Cause, Ending, Fault, Landed, Then, code};
 use crate::store::Intent;
 use crate::systems::Written;
@@ -37,6 +37,9 @@ impl Sender<'_> {
         }
         if write.operation == Operation::Create && !is_mirror {
             self.unlist(self.side, source, !situation.doubts.is_empty());
+            if self.side == Side::Left {
+                self.context.tell_kin(source, &after.ids.right, &mut self.round.batch);
+            }
             self.round.made_links = true;
         }
         if write.operation != Operation::Update || !write.values.is_empty() {

@@ -24,7 +24,7 @@ pub struct Entity<'a> {
     #[serde(borrow)]
     attributes: Option<Members<'a>>,
     #[serde(borrow)]
-    crosswalks: Option<Vec<Crosswalk<'a>>>,
+    pub crosswalks: Option<Vec<Crosswalk<'a>>>,
 }
 
 #[derive(Deserialize)]
@@ -98,6 +98,11 @@ impl<'a> Element<'a> {
 }
 
 impl Crosswalk<'_> {
+    pub fn is_of(&self, source: &str, table: &str) -> bool {
+        self.source_table.as_deref().unwrap_or_default() == table
+            && self.r#type.and_then(json::text).is_some_and(|kind| kind.rsplit('/').next() == Some(source))
+    }
+
     pub fn is_ended(&self, now: Millis) -> bool {
         has_passed(self.delete_date, now)
     }
@@ -137,9 +142,7 @@ impl Entities {
         entity: &'e Entity<'a>,
     ) -> impl Iterator<Item = (Id, &'e Crosswalk<'a>)> {
         entity.crosswalks.iter().flatten().filter_map(|crosswalk| {
-            let source = crosswalk.r#type.and_then(json::text)?;
-            let is_ours = source.rsplit('/').next() == Some(&self.source)
-                && crosswalk.source_table.as_deref().unwrap_or_default() == self.source_table;
+            let is_ours = crosswalk.is_of(&self.source, &self.source_table);
             Some(((self.keys)(&crosswalk.value.filter(|_| is_ours).and_then(json::text)?), crosswalk))
         })
     }

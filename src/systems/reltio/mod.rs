@@ -51,6 +51,8 @@ struct Entities {
     /// The type and the source table of our crosswalks.
     source: String,
     source_table: String,
+    /// Those of the sync that shares these entities.
+    kin: Option<(String, String)>,
     keys: Spelling,
     is_mirror: bool,
     page_size: PageSize,
@@ -154,6 +156,7 @@ impl System for Reltio {
             schema: Schema::new(&configuration, side).map_err(super::schema_mismatch)?,
             source,
             source_table,
+            kin: side.kin_crosswalk.clone(),
             keys,
             is_mirror: side.is_mirror,
             page_size: PageSize::new(Traits::BY_CLOCK.page_size),

@@ -1,10 +1,11 @@
 //! Our slice of an entity: the values that our crosswalk supplies. A partial write replaces an
 //! attribute's whole list within it, and dates all of that list anew.
 
-use std::collections::BTreeMap;
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Entities;
-use super::entity::{Element, Entity, elements, surviving};
+use super::entity::{Crosswalk, Element, Entity, elements, surviving};
 use super::schema::Path;
 use crate::profile::NestedPath;
 use crate::record::{Text, Value, Write};
@@ -102,12 +103,39 @@ impl Entities {
     }
 
     pub(super) fn held(&self, entity: &Entity, key: &str, attribute: &str) -> Vec<(Item, Text)> {
-        let ours = self.our_crosswalks(entity).filter(|(held, _)| held == key).filter_map(|(_, walk)| walk.attributes);
-        let uris: Vec<Text> =
-            ours.flat_map(|raw| serde_json::from_str::<Vec<Text>>(raw.get()).unwrap_or_default()).collect();
-        let is_ours = |uri: &Text| uris.iter().any(|own| own.strip_prefix(uri.as_str()).is_some_and(is_end_of_segment));
-        let item = |element: Element| Some((Item::of(&element)?, element.uri.and_then(json::text).filter(is_ours)?));
-        entity.elements(attribute).into_iter().flatten().filter_map(item).collect()
+        let ours = self.our_crosswalks(entity).filter(|(held, _)| held == key);
+        ours.flat_map(|(_, crosswalk)| supplied(entity, crosswalk, attribute)).collect()
+    }
+
+    /// What a write clears, as it is held for our other records on the entity. Left there, it would flow back.
+    /// Each comes with its crosswalk's source, table and value.
+    pub(super) fn cleared_elsewhere(&self, write: &Write, entity: &Entity) -> Vec<(Text, (&str, &str, Text))> {
+        let cleared = || write.values.iter().filter(|(_, value)| value.is_blank()).map(|it| &self.schema.paths[it.0]);
+        let is_cleared = |attribute: &str, item: &Item| {
+            match item {
+            Item::Plain(_) => true,
+            Item::Row(row) => row.keys().all(|name| {
+                cleared().any(|path| {
+                    matches!(path, Path::Nested(path) if path.attribute == attribute && is_picked(path, row) && [&path.leaf, &path.selector.0].iter().any(|it| *it == name))
+                })
+            }),
+        }
+        };
+        let attributes: BTreeSet<&str> = cleared().map(Path::attribute).collect();
+        let (now, mut found) = (self.client.server_time(), Vec::new());
+        for (source, table) in
+            [(&self.source, &self.source_table)].into_iter().chain(self.kin.iter().map(|(a, b)| (a, b)))
+        {
+            let live = entity.crosswalks.iter().flatten().filter(|it| it.is_of(source, table) && !it.is_ended(now));
+            for (crosswalk, key) in live.filter_map(|it| Some((it, it.value.and_then(json::text)?))) {
+                for attribute in attributes.iter().filter(|_| (self.keys)(&key) != write.key) {
+                    let values =
+                        supplied(entity, crosswalk, attribute).into_iter().filter(|it| is_cleared(attribute, &it.0));
+                    found.extend(values.map(|(_, uri)| (uri, (&**source, &**table, key.clone()))));
+                }
+            }
+        }
+        found
     }
 
     /// All our rows of a nested attribute. Resending dates them anew, so each mapped leaf that the write
@@ -146,6 +174,23 @@ impl Entities {
         rows.into_iter().map(Item::Row).collect()
     }
 }
+
+/// One crosswalk's values of an attribute, each with its URI.
+fn supplied(entity: &Entity, crosswalk: &Crosswalk, attribute: &str) -> Vec<(Item, Text)> {
+    let uris: Vec<Cow<str>> = crosswalk
+        .attributes
+        .and_then(|raw| serde_json::from_str::<Vec<Borrowed>>(raw.get()).ok())
+        .into_iter()
+        .flatten()
+        .map(|it| it.0)
+        .collect();
+    let is_its = |uri: &Text| uris.iter().any(|own| own.strip_prefix(uri.as_str()).is_some_and(is_end_of_segment));
+    let item = |element: Element| Some((element.uri.and_then(json::text).filter(is_its)?, Item::of(&element)?));
+    entity.elements(attribute).into_iter().flatten().filter_map(item).map(|(uri, item)| (item, uri)).collect()
+}
+
+#[derive(serde::Deserialize)]
+struct Borrowed<'a>(#[serde(borrow)] Cow<'a, str>);
 
 fn is_end_of_segment(rest: &str) -> bool {
     rest.is_empty() || rest.starts_with('/')

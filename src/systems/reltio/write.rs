@@ -23,6 +23,16 @@ pub fn original(write: &Write) -> Option<Entity<'_>> {
     write.original.as_deref().and_then(|json| serde_json::from_str(json).ok())
 }
 
+fn push_crosswalk(body: &mut Vec<u8>, (source, table, value): (&str, &str, &str)) {
+    body.extend(br#"{"type":"configuration/sources/"#);
+    body.extend(source.as_bytes());
+    body.extend(br#"","sourceTable":"#);
+    push_string(body, table);
+    body.extend(br#","value":"#);
+    push_string(body, value);
+    body.push(b'}');
+}
+
 impl Entities {
     pub(super) async fn save(&self, writes: &[Write]) -> Results {
         let edits: Vec<Vec<Edit>> = writes.iter().map(|write| self.edits(write, original(write).as_ref())).collect();
@@ -126,13 +136,7 @@ impl Entities {
     }
 
     pub(super) fn push_crosswalk(&self, body: &mut Vec<u8>, key: &str) {
-        body.extend(br#"{"type":"configuration/sources/"#);
-        body.extend(self.source.as_bytes());
-        body.extend(br#"","sourceTable":"#);
-        push_string(body, &self.source_table);
-        body.extend(br#","value":"#);
-        push_string(body, key);
-        body.push(b'}');
+        push_crosswalk(body, (&self.source, &self.source_table, key));
     }
 
     /// Deletes what the post left in our slice (a null does not clear on every tenant), and deletes and
@@ -170,7 +174,10 @@ impl Entities {
 
     fn corrections(&self, write: &Write, edits: &[Edit], now: &Record) -> Option<Vec<u8>> {
         let entity: Entity = serde_json::from_str(now.original.as_deref()?).ok()?;
-        let mut changes: Vec<(Text, Option<&[Item]>)> = Vec::new();
+        let own = || (&*self.source, &*self.source_table, write.key.clone());
+        let elsewhere = self.cleared_elsewhere(write, &entity).into_iter();
+        let mut changes: Vec<(Text, Option<&[Item]>, _)> =
+            elsewhere.map(|(uri, crosswalk)| (uri, None, crosswalk)).collect();
         for edit in edits {
             let was_held = |item: &Item| edit.held.iter().any(|(earlier, _)| earlier == item);
             let held = self.held(&entity, &write.key, edit.attribute);
@@ -181,13 +188,17 @@ impl Entities {
             let stale = held
                 .into_iter()
                 .filter(|(item, _)| renew || (has_leftovers && was_held(item) && !edit.wanted.contains(item)));
-            changes.extend(stale.map(|(_, uri)| (uri, None)));
+            changes.extend(stale.map(|(_, uri)| (uri, None, own())));
             if renew {
-                changes.push((format!("entities/{}/attributes/{}", now.id, edit.attribute).into(), Some(&edit.wanted)));
+                changes.push((
+                    format!("entities/{}/attributes/{}", now.id, edit.attribute).into(),
+                    Some(&edit.wanted),
+                    own(),
+                ));
             }
         }
         let mut body = Vec::new();
-        push_all(&mut body, ("[", "]"), &changes, |body, (uri, inserted)| {
+        push_all(&mut body, ("[", "]"), &changes, |body, (uri, inserted, (source, table, key))| {
             body.extend(br#"{"uri":"#);
             push_string(body, uri);
             match inserted {
@@ -197,7 +208,7 @@ impl Entities {
                     Item::push_list(body, items);
                 }
             }
-            push_all(body, (r#","crosswalk":"#, "}"), [&write.key], |body, key| self.push_crosswalk(body, key));
+            push_all(body, (r#","crosswalk":"#, "}"), [(*source, *table, &**key)], push_crosswalk);
         });
         (!changes.is_empty()).then_some(body)
     }
