@@ -2,14 +2,16 @@
 //!
 //!     cargo bench --bench failure_desk -- [--failures N]
 
+mod stage;
+
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::Parser;
 use serde_json::{Value as Json, json};
+use stage::{Tandem, populate};
 use tandem_sync::sandbox::{Fields, Person, Sandboxes};
-use tokio::process::Command;
 
 const USUAL_FAILURES: u64 = 100_000;
 const LOAD: u64 = 60_000;
@@ -38,43 +40,22 @@ struct Options {
 async fn main() -> anyhow::Result<()> {
     let (count, systems) = (Options::parse().failures, Sandboxes::start().await?);
     let Sandboxes { crm, mdm } = &systems;
-    for number in 0..count {
-        let mut mdm = mdm.lock();
-        mdm.backdate = Duration::from_secs(86_400 + (count - number) / 100);
-        mdm.add("Individual", &Person::numbered(number).as_individual());
-    }
-    mdm.lock().backdate = Duration::ZERO;
+    populate(&systems, count, (false, true));
     // Each message is its own, which is the worst case for a search.
     let refusal =
         |row: &Fields| Some(("FIELD_CUSTOM_VALIDATION_EXCEPTION", format!("{:?} is not approved", row.get("Email"))));
     crm.lock().rule = Some(Box::new(refusal));
 
-    let home = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?;
-    std::fs::write(home.path().join("bench.toml"), systems.systems_toml(r#"poll = "1s""#) + SYNC)?;
-    let tandem = |words: &[&str]| {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_tandem"));
-        command
-            .args(words)
-            .args(["--profiles", "."])
-            .env("RUST_LOG", "error")
-            .current_dir(home.path())
-            .kill_on_drop(true);
-        command
-    };
-    let token = String::from_utf8(tandem(&["users", "add", "bench", "--role", "admin"]).output().await?.stdout)?;
-    let _run = tandem(&["run"]).spawn()?;
-    let status = async |key: &str| {
-        let report: Json = serde_json::from_slice(&tandem(&["status", "--json"]).output().await?.stdout)?;
-        report["tenants"][0]["syncs"][0][key].as_u64().context("a status")
-    };
+    let tandem = Tandem::new()?;
+    tandem.profile("bench", &(systems.systems_toml(r#"poll = "1s""#) + SYNC))?;
+    let token =
+        String::from_utf8(tandem.command(&["users", "add", "bench", "--role", "admin"]).output().await?.stdout)?;
+    let _run = tandem.start()?;
+    let status = async |key: &str| tandem.total(key).await.map(|total| total as u64);
     while status("failed").await? < count {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
-    let contact: Json = serde_json::from_slice(&std::fs::read(home.path().join("state/run.json"))?)?;
-    let (api, client) = (
-        format!("http://{}/api", contact["address"].as_str().context("an address")?),
-        reqwest::Client::builder().no_proxy().build()?,
-    );
+    let (api, client) = (format!("{}/api", tandem.address()?), reqwest::Client::builder().no_proxy().build()?);
 
     crm.lock().rule = None;
     mdm.set_latency(Duration::from_millis(50));
@@ -104,7 +85,8 @@ async fn main() -> anyhow::Result<()> {
         };
         slowest = slowest.max(time(&format!("GET {path}"), get).await?);
     }
-    let list = async || Ok(tandem(&["failures", "list", "--limit", "100"]).stdout(Stdio::null()).status().await?);
+    let list =
+        async || Ok(tandem.command(&["failures", "list", "--limit", "100"]).stdout(Stdio::null()).status().await?);
     slowest = slowest.max(time("failures list --limit 100", list).await?);
     let loaded = status("written").await?;
     println!("{loaded} of the load's {LOAD} records had been written by then");

@@ -17,6 +17,7 @@ use super::{logs, present};
 use crate::admin::Server;
 use crate::ops::{Fleet, OpError, Operation, Status, StatusReport};
 use crate::profile::{self, Profile};
+use crate::store::Held;
 
 const SERVER_DRAIN: Duration = Duration::from_secs(1);
 /// A smaller backlog is gone before a bar could be read.
@@ -27,7 +28,8 @@ pub struct Service {
     pub fleet: Arc<Fleet>,
     pub address: SocketAddr,
     stop: CancellationToken,
-
+    /// None if the state is in a database.
+    held: Option<Arc<Held>>,
     server: JoinSet<std::io::Result<()>>,
     _house: JoinSet<()>,
 }
@@ -41,23 +43,25 @@ impl Service {
         once: bool,
     ) -> anyhow::Result<Self> {
         let bind = async || Server::bind(listen).await.with_context(|| format!("cannot listen on {listen}"));
-        let (server, fleet) = match state {
-            Whereabouts::Database(database) => {
-                (bind().await?, Fleet::start(profiles.into(), loaded, database.clone(), Some(database), once).await?)
-            }
+        let (server, fleet, held) = match state {
+            Whereabouts::Database(database) => (
+                bind().await?,
+                Fleet::start(profiles.into(), loaded, database.clone(), Some(database), once).await?,
+                None,
+            ),
             Whereabouts::Folder(folder) => {
                 let hold = move || folder.hold_for_run(|| tracing::info!("waiting for a command that has the state"));
                 let held = Arc::new(tokio::task::spawn_blocking(hold).await??);
                 let (server, fleet) =
                     (bind().await?, Fleet::start(profiles.into(), loaded, held.clone(), None, once).await?);
                 held.announce(&server.contact)?;
-                (server, fleet)
+                (server, fleet, Some(held))
             }
         };
         let (address, stop) = (server.contact.address, CancellationToken::new());
         tracing::info!(tenants = fleet.tenants().names().count(), listening = %address, "started");
         let server = JoinSet::from_iter([server.serve(fleet.clone(), stop.clone())]);
-        Ok(Self { server, _house: JoinSet::from_iter([fleet.clone().keep_house()]), fleet, address, stop })
+        Ok(Self { server, _house: JoinSet::from_iter([fleet.clone().keep_house()]), fleet, address, stop, held })
     }
 
     /// When files change, and at each SIGHUP.
@@ -114,7 +118,8 @@ impl Service {
         self.stop.cancel();
         self.fleet.shut_down().await;
         let _ = tokio::time::timeout(SERVER_DRAIN, self.server.join_next()).await;
-
+        // A task that is still being dropped may hold the folder until the process ends.
+        self.held.iter().for_each(|held| held.tidy());
         self.status().await
     }
 }

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
+use crate::plan::Clue;
 use crate::record::{Id, Side, Sides};
 
 #[derive(Clone, Default)]
@@ -51,5 +52,34 @@ impl Drop for Claim {
 fn release(held: &mut Vec<(Side, Id)>, all: &mut Sides<HashSet<Id>>) {
     for (side, id) in held.drain(..) {
         all[side].remove(&id);
+    }
+}
+
+/// The match keys that left records are being placed by, each with its sync and its count of records.
+#[derive(Clone, Default)]
+pub struct KeyClaims(Arc<Mutex<HashMap<Clue, (usize, usize)>>>);
+
+pub struct KeyClaim(KeyClaims, Vec<Clue>);
+
+impl KeyClaims {
+    /// None if another sync has any of them.
+    pub fn take(&self, sync: usize, clues: Vec<Clue>) -> Option<KeyClaim> {
+        let mut all = self.0.lock();
+        if clues.iter().any(|clue| all.get(clue).is_some_and(|(holder, _)| *holder != sync)) {
+            return None;
+        }
+        clues.iter().for_each(|clue| all.entry(*clue).or_insert((sync, 0)).1 += 1);
+        Some(KeyClaim(self.clone(), clues))
+    }
+}
+
+impl Drop for KeyClaim {
+    fn drop(&mut self) {
+        let mut all = self.0.0.lock();
+        for clue in &self.1 {
+            if let Some((sync, count @ 2..)) = all.remove(clue) {
+                all.insert(*clue, (sync, count - 1));
+            }
+        }
     }
 }

@@ -11,7 +11,7 @@ use super::drift::SchemaWatch;
 use super::relay::Relay;
 use super::{Engine, Remote, SyncSignals, layout};
 use crate::plan::{Allowance, Mapping, Moment, Parents, Restored};
-use crate::record::{Id, Millis, Print, Side, Sides};
+use crate::record::{Heft, Id, Millis, Print, Side, Sides};
 use crate::retry::{Fault, Then, code};
 use crate::store::{StoreError, SyncState};
 use crate::systems::{Object, id_spelling};
@@ -39,6 +39,7 @@ pub struct Context {
     pub(super) was_rebound: bool,
     pub(super) restored: Mutex<Option<Restored>>,
     pub(super) schema_watch: SchemaWatch,
+    pub(super) heft: Sides<Heft>,
     /// The digests of some queued records, so that a re-reading is not queued, and counted, a second time.
     pub(super) queued: Mutex<Sides<HashMap<Id, Print>>>,
 }
@@ -92,6 +93,7 @@ impl Context {
             keyless_creates: Sides::default(),
             was_rebound,
             schema_watch: SchemaWatch::default(),
+            heft: Sides::default(),
             queued: Mutex::default(),
             state,
         };
@@ -108,6 +110,11 @@ impl Context {
 
     pub(super) fn now(&self) -> Millis {
         self.engine.clock.now()
+    }
+
+    /// Of a record on the heavier side, since a change may have both read.
+    pub(super) fn record_weight(&self) -> usize {
+        self.heft.left.average().max(self.heft.right.average()).unwrap_or(0)
     }
 
     pub(super) fn is_paused(&self) -> bool {

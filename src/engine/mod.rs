@@ -4,10 +4,6 @@
 //! direction takes them in batches, and an attempt gathers, plans, writes and settles each batch.
 //! A change leaves the queue only once it is applied or has a ticket, so a crash repeats work but skips none.
 
-mod absence;
-mod attempt;
-mod audit;
-mod backlog;
 mod claims;
 mod context;
 mod drift;
@@ -15,27 +11,20 @@ mod errands;
 mod flights;
 mod gather;
 mod health;
-mod inbox;
-mod intake;
-mod kin;
+mod job;
 mod lane;
 mod layout;
-mod linking;
-mod matching;
-mod named;
 pub mod notify;
 mod once;
 mod orders;
-mod poller;
+mod pace;
 mod pulse;
-mod reads;
-mod reconcile;
+mod reading;
 mod relay;
 mod restored;
 mod retention;
 mod rota;
 mod round;
-mod scan;
 mod settle;
 mod signals;
 mod supervise;
@@ -71,7 +60,7 @@ pub struct Engine {
     /// In the order of the profile's syncs.
     pub syncs: Vec<SyncSignals>,
     pulse: Pulse,
-    key_claims: kin::KeyClaims,
+    key_claims: claims::KeyClaims,
     /// Rung when a link is made, or a record starts to wait for one.
     links_changed: Notify,
     /// Read-locked while the tasks run.

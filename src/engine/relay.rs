@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Context;
-use super::backlog::{Job, Reason};
-use super::gather::Case;
-use super::intake::bury;
+use super::job::{Case, Job, Reason};
+use super::pace::Pace;
+use super::reading::intake::bury;
 use crate::plan::{Unconfirmed, Work};
 use crate::record::{Id, Millis, Presence, Print, Record, Side};
 use crate::store::{Batch, Checkpoint, Key, Priority, StoreError};
@@ -71,8 +71,7 @@ impl Relay {
 impl Context {
     /// `reached` is the checkpoint, of this `name`, that passes them. It waits while the lane has enough.
     pub(super) async fn hand_over(&self, side: Side, records: Vec<Record>, name: &'static str, reached: &Checkpoint) {
-        let (relay, target, now) = (&self.relay, &self.remote(side.other()).profile, self.now());
-        let most = target.batch_size * (target.concurrency + 1);
+        let (relay, most, now) = (&self.relay, Pace::of(self, side).records_in_flight(), self.now());
         self.until_relay(|| self.signals().relayed.load(Ordering::SeqCst) < most).await;
         let records = self.without_repeats(side, records, name == crate::store::HISTORY);
         let parcel = Arc::new(Parcel(records.len().into()));

@@ -1,7 +1,7 @@
 //! The transaction layer: every attempt ends in a verdict, which closes, schedules or parks its ticket.
 
 use super::Context;
-use super::gather::Case;
+use super::job::Case;
 use super::rota::Rota;
 use crate::plan::{Handlers, Parent, Plan, Situation, Work};
 use crate::record::{Id, Print, Side};

@@ -129,6 +129,10 @@ impl Operation for Amend {
     const READS_ONLY: bool = false;
     type Output = Amended;
 
+    fn tenant(&self) -> Option<&str> {
+        self.selection.tenant.as_deref()
+    }
+
     async fn vet(&self, tenants: &Tenants) -> Result<Option<Vec<String>>, OpError> {
         Ok(self.selection.named(tenants).await?.map(|(names, _)| names))
     }

@@ -30,6 +30,10 @@ impl Operation for Backup {
     const READS_ONLY: bool = true;
     type Output = Transferred;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Transferred, OpError> {
         let home = tenants.home.as_deref().ok_or_else(|| OpError::NotDone("this needs the whole state".into()))?;
         // A tenant that has lost its profile has state too.

@@ -54,6 +54,10 @@ impl Operation for Check {
     const READS_PROFILES: bool = true;
     type Output = Checked;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Checked, OpError> {
         let is_asked = |name: &str| self.tenant.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name));
         if let Some((_, error)) = tenants.broken.iter().find(|(name, _)| is_asked(name)) {

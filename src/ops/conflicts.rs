@@ -33,6 +33,10 @@ impl Operation for ListConflicts {
     const NEEDS_TENANTS: bool = false;
     type Output = Vec<ConflictView>;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<ConflictView>, OpError> {
         let mut views = Vec::new();
         for (tenant, sync) in tenants.syncs(self.tenant.as_deref(), None)? {

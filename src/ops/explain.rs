@@ -62,6 +62,10 @@ impl Operation for Explain {
     const READS_ONLY: bool = true;
     type Output = Explanation;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Explanation, OpError> {
         let (tenant, index) = tenants.one_sync(self.tenant.as_deref(), &self.sync)?;
         let (ids, links) = tenant.records_named(index, &self.id).await?;

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::causes::advice;
 use super::{Filter, OpError, Operation, Progress, Tenant, Tenants};
 use crate::profile::SyncProfile;
 use crate::record::Id;
-use crate::retry::{EntryStatus, Ticket, code};
+use crate::retry::{EntryStatus, Ticket, advice, code};
 use crate::store::Listing;
+use crate::systems;
 
 const PER_READ: usize = 1000;
 
@@ -97,6 +97,10 @@ impl Operation for ListFailures {
     const NEEDS_TENANTS: bool = false;
     type Output = Vec<FailureView>;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<FailureView>, OpError> {
         let (mut views, limit) = (Vec::new(), self.limit.unwrap_or(usize::MAX));
         let all = tenants.known(self.tenant.as_deref())?;
@@ -152,6 +156,10 @@ impl Operation for ShowFailure {
     const NEEDS_TENANTS: bool = false;
     type Output = FailureDetail;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<FailureDetail, OpError> {
         let (tenant, ticket) = tenants.ticket(self.tenant.as_deref(), &self.id).await?;
         let state =
@@ -165,7 +173,7 @@ impl Operation for ShowFailure {
             EntryView { at, user, status, message, attempts: attempts.collect() }
         });
         let edits = ticket.edits.into_iter().map(|edit| (edit.field, edit.value)).collect();
-        let advice = advice(&failure.code).into();
+        let advice = tenant.advice(&failure.code).into();
         Ok(FailureDetail {
             is_decision: code::is_decision(&failure.code),
             replay_pending: ticket.replay.is_some(),
@@ -227,6 +235,11 @@ impl Tenant {
             next_attempt: ticket.due.map(|due| due.timestamp()),
             candidates: candidates.map(|(_, id)| id.clone()).collect(),
         }
+    }
+
+    pub(super) fn advice(&self, code: &str) -> &'static str {
+        let of_vendor = self.profile.systems.iter().find_map(|system| systems::advice(&system.kind, code));
+        of_vendor.unwrap_or_else(|| advice::of(code))
     }
 
     pub(super) fn sync_named(&self, name: &str) -> Result<&SyncProfile, OpError> {

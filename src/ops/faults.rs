@@ -30,6 +30,10 @@ impl Operation for ListFaults {
     const NEEDS_TENANTS: bool = false;
     type Output = Vec<FaultView>;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<FaultView>, OpError> {
         let mut views = Vec::new();
         for tenant in tenants.named(self.tenant.as_deref())? {

@@ -22,6 +22,10 @@ impl Operation for Forget {
     /// How many conflicts, failures and queued changes held values.
     type Output = usize;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<usize, OpError> {
         let (tenant, index) = tenants.one_sync(self.tenant.as_deref(), &self.sync)?;
         let state = tenant.store.sync(&tenant.profile.syncs[index].name);

@@ -33,6 +33,10 @@ impl Operation for Hook {
     const READS_ONLY: bool = true;
     type Output = ();
 
+    fn tenant(&self) -> Option<&str> {
+        Some(&self.tenant)
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<(), OpError> {
         let (tenant, index) =
             tenants.systems(Some(&self.tenant), Some(&self.system))?.pop().ok_or(OpError::Elsewhere)?;

@@ -3,7 +3,6 @@
 mod alerts;
 mod amend;
 mod backup;
-mod balance;
 mod causes;
 mod check;
 mod conflicts;
@@ -18,7 +17,6 @@ mod plan;
 mod rebind;
 mod replay;
 mod resync;
-mod routing;
 mod selection;
 mod status;
 mod tenants;
@@ -36,7 +34,7 @@ pub use conflicts::{ConflictView, ListConflicts};
 pub use explain::{Explain, Explanation};
 pub use failures::{FailureDetail, FailureView, ListFailures, ShowFailure};
 pub use faults::{FaultView, ListFaults};
-pub use fleet::Fleet;
+pub use fleet::{Fleet, PATIENCE, ask_worker};
 pub use forget::Forget;
 pub use hook::Hook;
 pub use pause::Pause;
@@ -44,7 +42,6 @@ pub use plan::{DryRun, Outlook};
 pub use rebind::Rebind;
 pub use replay::{Replay, Replayed};
 pub use resync::Resync;
-pub use routing::{PATIENCE, ask_worker};
 pub use selection::{Filter, Selection};
 pub use status::{Health, Status, StatusReport};
 pub use tenants::{Tenant, Tenants};
@@ -64,6 +61,9 @@ pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
     /// It calls their systems or changes their state, so it runs only in the process that holds them.
     const NEEDS_TENANTS: bool = true;
     type Output: Serialize + DeserializeOwned + Send;
+
+    /// The one that it was asked of. None is all.
+    fn tenant(&self) -> Option<&str>;
 
     fn run(&self, tenants: &Tenants, progress: &Progress)
     -> impl Future<Output = Result<Self::Output, OpError>> + Send;

@@ -20,6 +20,10 @@ impl Operation for Pause {
     /// The systems, each with its tenant.
     type Output = Vec<String>;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<String>, OpError> {
         let mut done = Vec::new();
         for (tenant, index) in tenants.systems(self.tenant.as_deref(), self.system.as_deref())? {

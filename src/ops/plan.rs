@@ -71,6 +71,10 @@ impl Operation for DryRun {
     const READS_ONLY: bool = true;
     type Output = Outlook;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, progress: &Progress) -> Result<Outlook, OpError> {
         let mut outlook = Outlook::default();
         let syncs = tenants.syncs(self.tenant.as_deref(), self.sync.as_deref())?;

@@ -19,6 +19,10 @@ impl Operation for Rebind {
     /// A line for each thing that was rebound.
     type Output = Vec<String>;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<String>, OpError> {
         let mut done = Vec::new();
         for tenant in tenants.named(self.tenant.as_deref())? {

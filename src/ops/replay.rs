@@ -93,6 +93,10 @@ impl Operation for Replay {
     const READS_ONLY: bool = false;
     type Output = Replayed;
 
+    fn tenant(&self) -> Option<&str> {
+        self.selection.tenant.as_deref()
+    }
+
     async fn vet(&self, tenants: &Tenants) -> Result<Option<Vec<String>>, OpError> {
         let Some((names, codes)) = self.selection.named(tenants).await? else { return Ok(None) };
         self.check_answers(&codes, codes.len()).map(|()| Some(names))

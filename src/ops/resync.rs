@@ -23,6 +23,10 @@ impl Operation for Resync {
     /// The syncs, each with its tenant.
     type Output = Vec<String>;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<String>, OpError> {
         let syncs = match &self.sync {
             Some(sync) if !self.ids.is_empty() => vec![tenants.one_sync(self.tenant.as_deref(), sync)?],

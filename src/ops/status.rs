@@ -113,6 +113,10 @@ impl Operation for Status {
     const NEEDS_TENANTS: bool = false;
     type Output = StatusReport;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<StatusReport, OpError> {
         let is_asked = |name: &str| self.tenant.as_ref().is_none_or(|it| it.eq_ignore_ascii_case(name));
         let broken = tenants.broken.iter().filter(|(name, _)| is_asked(name)).cloned();

@@ -36,6 +36,10 @@ impl Operation for ListTrends {
     const NEEDS_TENANTS: bool = false;
     type Output = Vec<Trend>;
 
+    fn tenant(&self) -> Option<&str> {
+        None
+    }
+
     async fn run(&self, tenants: &Tenants, _: &Progress) -> Result<Vec<Trend>, OpError> {
         let trend = |tenant: &Tenant| Trend { tenant: tenant.name().into(), samples: tenant.samples.lock().clone() };
         Ok(tenants.named(None)?.into_iter().map(trend).collect())

@@ -53,6 +53,10 @@ impl Operation for Verify {
     const READS_ONLY: bool = true;
     type Output = Verified;
 
+    fn tenant(&self) -> Option<&str> {
+        self.tenant.as_deref()
+    }
+
     async fn run(&self, tenants: &Tenants, progress: &Progress) -> Result<Verified, OpError> {
         let (read, differences, mut unverified) = (AtomicU64::new(0), Mutex::default(), Vec::new());
         for (tenant, sync) in tenants.syncs(self.tenant.as_deref(), self.sync.as_deref())? {

@@ -171,6 +171,10 @@ impl Plan {
 }
 
 impl Work {
+    pub fn record(&self) -> Option<&Record> {
+        if let Work::Seen(record) = self { Some(record) } else { None }
+    }
+
     pub fn id(&self) -> &Id {
         match self {
             Work::Seen(record) => &record.id,

@@ -1,5 +1,6 @@
 //! Records as Tandem sees them, whichever system they came from.
 
+mod heft;
 mod kind;
 mod side;
 mod stamp;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub use heft::{Heft, fitting};
 pub use kind::{Kind, case_safe_id, plain_decimal};
 pub use side::{Direction, Side, Sides};
 pub use stamp::{StampFormat, read_stamp};

@@ -5,13 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, ReplayPolicy, Schedule, code};
+use super::{Answer, Edit, Entry, EntryStatus, Fault, Schedule, code};
 use crate::record::{Id, Millis, Print, Side};
 
-/// An endless retry must not grow its row for ever.
-const HISTORY_KEPT: usize = 50;
-/// What people did and said is kept for longer.
-const ACTS_KEPT: usize = 500;
 const WAITING_RECHECK: Duration = Duration::from_secs(24 * 3600);
 pub const DEFAULT_QUEUE: &str = "default";
 
@@ -65,14 +61,6 @@ impl Handling {
     }
 }
 
-/// A value to send as if the source held it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Edit {
-    /// Its name on the target's side.
-    pub field: String,
-    pub value: String,
-}
-
 /// The part of a ticket that is in front of a person.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Failure {
@@ -80,50 +68,6 @@ pub struct Failure {
     pub closed_at: Option<Millis>,
     pub queue: String,
     pub assignee: Option<String>,
-}
-
-/// What a replay approves.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Answer {
-    /// The code of the failure that was replayed. Any other decision still has to be asked.
-    pub approves: String,
-    pub at: Millis,
-    pub keep: Option<Side>,
-    pub link: Option<Id>,
-    pub create: bool,
-    pub edits: Vec<Edit>,
-}
-
-impl Answer {
-    /// What was decided, for the history.
-    fn told(&self) -> String {
-        let choice = match (self.keep, &self.link) {
-            (Some(side), _) => format!(" to keep the {} values", side.name()),
-            (_, Some(id)) => format!(" to link it to {id}"),
-            _ if self.create => " to create a counterpart".into(),
-            _ => String::new(),
-        };
-        choice + if self.edits.is_empty() { "" } else { " with edited values" }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Entry {
-    pub at: Millis,
-    /// None for the engine's own entries.
-    pub user: Option<String>,
-    pub status: EntryStatus,
-    pub message: String,
-    /// A replay's failed attempts.
-    pub attempts: Vec<(Millis, String)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum EntryStatus {
-    Pending,
-    Success,
-    Failed,
 }
 
 /// How a failed attempt ended.
@@ -228,56 +172,10 @@ impl Ticket {
         self.count(fault, ending);
     }
 
-    pub fn fail_replay(&mut self, fault: Fault, ending: Ending, digest: Print, policy: ReplayPolicy, now: Millis) {
-        let message = fault.to_string();
-        if std::mem::replace(&mut self.digest, digest) != digest {
-            self.drop_edits(|_| true);
-        }
-        self.count(fault, ending);
-        let again = matches!(ending, Ending::Transient | Ending::Uncounted) && self.counted < policy.attempts;
-        self.wait(again.then_some(policy.period), now);
-        if let Some(entry) = self.pending_entry() {
-            entry.attempts.push((now, message.clone()));
-            entry.attempts.drain(..entry.attempts.len().saturating_sub(HISTORY_KEPT));
-        }
-        if !again {
-            self.end_replay(&message);
-        }
-    }
-
-    fn end_replay(&mut self, why: &str) {
-        let told = self.replay.take().map(|answer| answer.told()).unwrap_or_default();
-        if let Some(entry) = self.pending_entry() {
-            (entry.status, entry.message) = (EntryStatus::Failed, format!("the replay{told} failed: {why}"));
-        }
-    }
-
-    /// For values that a later change has overtaken.
-    pub fn drop_edits(&mut self, is_stale: impl Fn(&Edit) -> bool) {
-        self.edits.retain(|edit| !is_stale(edit));
-        self.replay.iter_mut().for_each(|answer| answer.edits.retain(|edit| !is_stale(edit)));
-    }
-
-    /// A replay that is waiting for another record's link has nothing on its way.
-    pub fn is_being_replayed(&self, now: Millis) -> bool {
-        self.replay.is_some() && (self.fault.code != code::WAITING_FOR_LINK || self.is_due(now))
-    }
-
     pub fn warn_if_late(&mut self, now: Millis) {
         if self.warn_at.is_some_and(|at| at <= now) {
             self.park(None, now);
         }
-    }
-
-    /// False if a replay is already pending, which a second one leaves as it is.
-    pub fn start_replay(&mut self, answer: Answer, user: &str, now: Millis) -> bool {
-        if self.replay.is_some() {
-            return false;
-        }
-        let answer = Answer { edits: self.edits.clone(), ..answer };
-        self.note(Some(user.into()), EntryStatus::Pending, format!("replay requested{}", answer.told()), now);
-        (self.replay, self.counted, self.due, self.handling) = (Some(answer), 0, Some(now), None);
-        true
     }
 
     pub fn succeed(&mut self, message: &str, now: Millis) {
@@ -319,46 +217,21 @@ impl Ticket {
         Self { digest: self.digest, written_back: self.written_back.clone(), is_completed: true, ..blank }
     }
 
-    pub fn note_act(&mut self, user: &str, message: String, now: Millis) {
-        self.note(Some(user.into()), EntryStatus::Success, message, now);
-    }
-
-    pub fn note_step(&mut self, step: &str, outcome: Result<String, Fault>, now: Millis) {
-        match outcome {
-            Ok(done) => self.note(None, EntryStatus::Success, format!("{step}: {done}"), now),
-            Err(fault) => self.note(None, EntryStatus::Failed, format!("{step} was skipped: {fault}"), now),
-        }
-    }
-
-    fn count(&mut self, fault: Fault, ending: Ending) {
+    pub(super) fn count(&mut self, fault: Fault, ending: Ending) {
         self.fault = fault;
         self.attempts = self.attempts.saturating_add(1);
         self.counted = self.counted.saturating_add((ending == Ending::Transient).into());
     }
 
-    fn wait(&mut self, wait: Option<Duration>, now: Millis) {
+    pub(super) fn wait(&mut self, wait: Option<Duration>, now: Millis) {
         self.due = wait.map(|wait| now + wait.max(self.fault.retry_after.unwrap_or_default()));
-    }
-
-    fn pending_entry(&mut self) -> Option<&mut Entry> {
-        self.history.iter_mut().rfind(|entry| entry.status == EntryStatus::Pending)
-    }
-
-    fn note(&mut self, user: Option<String>, status: EntryStatus, message: String, at: Millis) {
-        // The first entry says how it began, so it always stays.
-        let is_alike = |entry: &Entry| entry.user.is_some() == user.is_some() && entry.status != EntryStatus::Pending;
-        let kept = if user.is_some() { ACTS_KEPT } else { HISTORY_KEPT };
-        if self.history.iter().filter(|entry| is_alike(entry)).count() >= kept {
-            self.history.remove(1 + self.history.iter().skip(1).position(is_alike).unwrap_or(0));
-        }
-        self.history.push(Entry { at, user, status, message, attempts: Vec::new() });
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::retry::Cause;
+    use crate::retry::{Cause, ReplayPolicy};
 
     fn fault() -> Fault {
         Fault::new(Cause::NoAnswer, "TIMEOUT", "")

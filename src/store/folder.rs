@@ -166,7 +166,7 @@ impl Held {
     }
 
     /// Removes what only a living holder needs, which a killed one leaves behind.
-    fn tidy(&self) {
+    pub fn tidy(&self) {
         let _ = fs::remove_file(self.folder.0.join(CONTACT_FILE));
         let _ = fs::remove_dir_all(self.folder.0.join(TENANTS).join(SCRATCH));
     }

@@ -3,7 +3,10 @@
 mod archive;
 mod backend;
 mod folder;
+mod links;
 pub mod postgres;
+mod queue;
+mod rewind;
 mod room;
 mod roster;
 mod rows;
@@ -22,13 +25,15 @@ use tokio::sync::{Notify, RwLock};
 
 pub use backend::{Backend, Home, Key, Op, Scan, Snapshot, StoreError};
 pub use folder::{Contact, Folder, FolderError, Held};
+pub use links::LONGEST_MERGE_CHAIN;
+pub use queue::queued_at;
 pub use roster::Listing;
 pub use rows::{
     Checkpoint, ConflictRow, Counts, Flight, History, Identity, Intent, Layout, Order, Priority, Received, Restore,
     RotatedToken, Success, SystemFault, TicketKey, Waiter,
 };
 pub use sled_backend::SledBackend;
-pub use sync_state::{HISTORY, LONGEST_MERGE_CHAIN, SyncState, queued_at};
+pub use sync_state::{HISTORY, SyncState};
 pub use table::{Batch, Pages, Table};
 pub use transfer::{TransferError, back_up, inspect, restore};
 pub use users::{Role, User, UserBook, UserRow, new_token};

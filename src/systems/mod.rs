@@ -222,6 +222,15 @@ pub fn call_policy(profile: &SystemProfile) -> CallPolicy {
     CallPolicy { rules: Rules::new(&profile.rules, vendor), ..profile.call.clone() }
 }
 
+/// What to do about a code, if it is one of this vendor's own.
+pub fn advice(kind: &SystemKind, code: &str) -> Option<&'static str> {
+    match kind {
+        SystemKind::Salesforce(_) => salesforce::advice(code),
+        SystemKind::Reltio => reltio::advice(code),
+        SystemKind::Rest(_) => None,
+    }
+}
+
 pub fn id_spelling(kind: &SystemKind) -> Spelling {
     match kind {
         SystemKind::Salesforce(_) => salesforce::record_id,

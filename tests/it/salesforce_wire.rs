@@ -68,13 +68,13 @@ async fn a_short_page_leads_on_from_its_last_stamp_and_id() {
     assert_eq!(merged.values[1..], [Value::Null, Value::Unread], "a field that the reply left out is not a blank");
 
     let queries: Vec<String> = requests(&server, "/queryAll").await.iter().map(|it| param(it, "q")).collect();
-    let query = |from: &str| {
+    let query = |from: &str, limit: usize| {
         format!(
-            "SELECT {FIELDS} FROM Contact WHERE {from} AND SystemModstamp < 2026-11-18T11:06:41Z ORDER BY SystemModstamp, Id LIMIT 2000"
+            "SELECT {FIELDS} FROM Contact WHERE {from} AND SystemModstamp < 2026-11-18T11:06:41Z ORDER BY SystemModstamp, Id LIMIT {limit}"
         )
     };
     let after = "SystemModstamp >= 2026-11-11T22:59:39Z AND (SystemModstamp > 2026-11-11T22:59:39Z OR Id > '003Fx0000000002IAA')";
-    assert_eq!(queries, [query("SystemModstamp >= 2026-11-06T21:20:00Z"), query(after)]);
+    assert_eq!(queries, [query("SystemModstamp >= 2026-11-06T21:20:00Z", 250), query(after, 2000)]);
 }
 
 #[tokio::test]
@@ -106,7 +106,7 @@ async fn a_reply_that_inflates_past_the_limit_is_refused_and_the_next_page_is_sm
     let server = salesforce().await;
     answer(&server, "GET", "/queryAll$", vec![bomb]).await;
     let contacts = open(&server, Side::Left, |text| text).await;
-    for limit in ["LIMIT 2000", "LIMIT 1000"] {
+    for limit in ["LIMIT 250", "LIMIT 125"] {
         assert_eq!(contacts.object.page(Feed::Changes, WINDOW, None).await.unwrap_err().code, "REPLY_TOO_LARGE");
         assert!(param(requests(&server, "/queryAll").await.last().unwrap(), "q").ends_with(limit));
     }

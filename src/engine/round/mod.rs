@@ -13,7 +13,8 @@ use tokio::time::{Instant, timeout_at};
 pub use doubts::recover;
 
 use super::flights::Flights;
-use super::gather::{Case, Found, gather};
+use super::gather::gather;
+use super::job::{Case, Found};
 use super::settle::Verdict;
 use super::{Context, Trouble};
 use crate::plan::{Link, Plan, Situation, Step, Work, decide};

@@ -3,11 +3,13 @@
 use serde_json::Value as Json;
 
 use crate::http::Reply;
+use crate::retry::advice::BUSY;
 use crate::retry::{Cause, Fault, Rule, code};
 
 const UNKNOWN_TYPE: &str = "119";
 const TOO_HEAVY: &str = "2006";
 const UNKNOWN_URI: &str = "242";
+pub const CHANGE_REQUEST: &str = "CHANGE_REQUEST";
 
 /// 101 is "not found", which an entity that was just created or merged can be for a moment.
 const PASSING: [&str; 3] = ["101", "2001", "2008"];
@@ -56,4 +58,11 @@ pub fn of_call(reply: &Reply) -> Fault {
 
 pub fn of_item(problem: &Json) -> Fault {
     explained(problem, Fault::new(Cause::Refused, code::ITEM_REFUSED, "the item failed, and no reason was given"))
+}
+
+pub fn advice(code: &str) -> Option<&'static str> {
+    match code {
+        CHANGE_REQUEST => Some("The Reltio client may only suggest changes. Give it the right to update, and replay."),
+        _ => PASSING.contains(&code).then_some(BUSY),
+    }
 }

@@ -28,7 +28,7 @@ use crate::record::{Column, Id, Millis, Offer, Operation, Record, Write};
 use crate::retry::{CallPolicy, Cause, Fault};
 use schema::Schema;
 
-pub(super) use faults::rules;
+pub(super) use faults::{advice, rules};
 
 const USUAL_TOKEN_URL: &str = "https://auth.reltio.com/oauth/token";
 

@@ -161,7 +161,7 @@ impl Entities {
             let Named { uri } = serde_json::from_slice(body)?;
             if !uri.starts_with("entities/") {
                 let message = "this client may only suggest changes, so nothing was applied";
-                return Err(Fault::new(Cause::Refused, "CHANGE_REQUEST", message));
+                return Err(Fault::new(Cause::Refused, faults::CHANGE_REQUEST, message));
             }
             self.whole_record(serde_json::from_slice(body)?)
         };

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 
 use crate::http::Reply;
+use crate::retry::advice::ACCESS;
 use crate::retry::{Cause, Fault, Rule};
 
 const LOCKED: &str = "UNABLE_TO_LOCK_ROW";
@@ -85,4 +86,28 @@ fn soap_fault(body: &[u8]) -> Option<Problem> {
     let text = |name: &str| document.descendants().find(|node| node.tag_name().name() == name)?.text();
     let code = text("faultcode")?.rsplit(':').next()?.into();
     Some(Problem { code, message: text("faultstring").map(String::from), fields: None })
+}
+
+pub fn advice(code: &str) -> Option<&'static str> {
+    Some(match code {
+        "FIELD_CUSTOM_VALIDATION_EXCEPTION" => {
+            "A validation rule refused it. Correct the source record, or change the rule and replay."
+        }
+        "REQUIRED_FIELD_MISSING" => "Fill the field in the source record, or map a constant for it and replay.",
+        "STRING_TOO_LONG" => "Shorten the value in the source record, or lengthen the field and replay.",
+        "INVALID_EMAIL_ADDRESS" => "Correct the email address in the source record.",
+        "INVALID_OR_NULL_FOR_RESTRICTED_PICKLIST" => {
+            "Add the value to the picklist, or translate it with `values` in the profile, and replay."
+        }
+        "DUPLICATES_DETECTED" => "A duplicate rule blocked it. Merge the duplicates or add a `match` key, and replay.",
+        "DUPLICATE_VALUE" => "Another record holds this value in a unique field. Correct one of the two.",
+        LOCKED => "Something else kept the record or its parent locked. Replay once that has finished.",
+        "CANNOT_INSERT_UPDATE_ACTIVATE_ENTITY" | "CANNOT_EXECUTE_FLOW_TRIGGER" => {
+            "A trigger or a flow failed. Show the message to its owner, and replay once it is fixed."
+        }
+        "INVALID_CROSS_REFERENCE_KEY" | "MALFORMED_ID" => "An id in the record names nothing usable. Correct it.",
+        "INVALID_FIELD_FOR_INSERT_UPDATE" => ACCESS,
+        _ if code.starts_with("INSUFFICIENT_ACCESS") => ACCESS,
+        _ => return None,
+    })
 }

@@ -22,7 +22,7 @@ use crate::retry::{CallPolicy, Cause, Fault, code};
 use describe::{Described, Schema};
 use login::Login;
 
-pub(super) use faults::rules;
+pub(super) use faults::{advice, rules};
 
 const LARGEST_PAGE: usize = 2000;
 
