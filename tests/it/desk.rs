@@ -12,9 +12,9 @@ async fn refused(count: usize, profile: &str) -> (World, Vec<String>) {
     world.profile += profile;
     world.refuse_title("Bad");
     // Old, so that no poll reads them again and takes places in the batches.
-world.mdm.lock().backdate = std::time::Duration::from_secs(3600);
-let ids = (0..count).map(|_| add_refused(&world)).collect();
-world.mdm.lock().backdate = Default::default();
+    world.mdm.lock().backdate = std::time::Duration::from_secs(3600);
+    let ids = (0..count).map(|_| add_refused(&world)).collect();
+    world.mdm.lock().backdate = Default::default();
     assert_eq!(world.sync_and_park().await.len(), count);
     (world, ids)
 }

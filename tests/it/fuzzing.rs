@@ -1,13 +1,16 @@
-//! Seeded damage to real profiles and replies. `FUZZ_CASES=1000000` makes a long run.
+//! Seeded damage to real profiles, values, backups and replies. `FUZZ_CASES=1000000` makes a long run.
 
+use std::io::{Read, Write as _};
 use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use tandem_sync::profile::Profile;
-use tandem_sync::record::{Id, Millis, Operation, Side, Value, Write};
+use tandem_sync::record::{Id, Kind, Millis, Operation, Side, StampFormat, Value, Write, read_stamp};
 use tandem_sync::systems::{Feed, Object, Window};
 use wiremock::matchers::any;
 use wiremock::{Mock, MockServer, Request, ResponseTemplate};
@@ -72,6 +75,64 @@ fn a_damaged_profile_loads_or_gives_a_located_error() {
         let text = damage_text(&texts[dice.usize(..texts.len())], &mut dice);
         if let Err(error) = Profile::parse(Path::new("acme.toml"), text) {
             assert!(error.to_string().starts_with("acme.toml:"), "{error}");
+        }
+    }
+}
+
+/// What a field accepts, it must accept again unchanged, or the two sides would never agree on it.
+#[test]
+fn a_damaged_value_is_refused_or_keeps_its_meaning() {
+    let samples = [
+        (Kind::Integer, "-1200.0"),
+        (Kind::Decimal, "+0012.3400e-3"),
+        (Kind::Double(18), "123456789.12345678"),
+        (Kind::Date, "2027-01-31"),
+        (Kind::Time, "09:30:15.250Z"),
+        (Kind::DateTime, "2027-01-31T09:30:15.250+0530"),
+        (Kind::WholeSeconds, "1798859045000"),
+        (Kind::Checkbox, "TRUE"),
+        (Kind::Choices, "Red; Blue;Red"),
+        (Kind::CaseSafeId, "003Fx0000000001"),
+        (Kind::Email, "Ann.Lee@Example.com"),
+        (Kind::Text, "Sat, 02 Jan 2027 03:04:05 GMT"),
+    ];
+    for mut dice in seeds() {
+        let (kind, sample) = samples[dice.usize(..samples.len())];
+        let given = damage_text(sample, &mut dice);
+        if let Ok(taken) = kind.accept(&Value::text(&given)) {
+            assert_eq!(kind.accept(&taken).as_ref(), Ok(&taken), "{kind:?} {given:?}");
+            assert_eq!(kind.print(&taken), kind.print(&Value::text(&given)), "{kind:?} {given:?} {taken:?}");
+        }
+        if let Some(micros) = read_stamp(&given, &TimeZone::UTC) {
+            assert!(!StampFormat::of(&given).spell(micros, &TimeZone::UTC).is_empty(), "{given:?}");
+        }
+    }
+}
+
+#[test]
+fn a_backup_is_taken_only_if_nothing_in_it_has_changed() {
+    let packed = std::fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/format-1/backup.gz")).unwrap();
+    let unpack = |bytes: &[u8]| {
+        let mut text = String::new();
+        GzDecoder::new(bytes).read_to_string(&mut text).map(|_| text)
+    };
+    let contents = |text: &str| text.trim_end().rsplit_once('\n').map(|(lines, _sum)| lines.to_owned());
+    let (text, file) = (unpack(&packed).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    for mut dice in seeds() {
+        let mut bytes = packed.clone();
+        match dice.u8(..4) {
+            0 => bytes.truncate(dice.usize(..packed.len())),
+            1 => bytes[dice.usize(..packed.len())] ^= dice.u8(1..),
+            _ => {
+                let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+                encoder.write_all(damage_text(&text, &mut dice).as_bytes()).unwrap();
+                bytes = encoder.finish().unwrap();
+            }
+        }
+        std::fs::write(file.path(), &bytes).unwrap();
+        match tandem_sync::store::inspect(file.path(), None) {
+            Ok(_) => assert_eq!(contents(&unpack(&bytes).unwrap()), contents(&text)),
+            Err(error) => assert!(error.to_string().starts_with(file.path().to_str().unwrap()), "{error}"),
         }
     }
 }

@@ -10,6 +10,7 @@ mod handlers;
 mod leads;
 mod limits;
 mod linking;
+mod manual;
 mod mapping;
 mod mirrors;
 mod mock;

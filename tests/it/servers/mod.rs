@@ -2,6 +2,7 @@
 
 mod gitea;
 mod kinto;
+mod manual;
 pub mod postgres;
 mod programs;
 mod stores;
