@@ -10,6 +10,8 @@ use clap::{Parser, ValueEnum};
 use stage::*;
 use tandem_sync::sandbox::{Sandboxes, salesforce::Field};
 
+const WIDE_EDITS: usize = 2000;
+
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum Part {
     /// 600 fields
@@ -58,6 +60,18 @@ async fn main() -> anyhow::Result<()> {
             count as f64 / seconds,
             run.megabytes("VmHWM")?
         );
+        if let Part::Wide = part {
+            tandem.settle().await?;
+            let (rows, cpu, before) =
+                (systems.crm.lock().all("Contact"), run.cpu_seconds()?, systems.mdm.lock().items_sent);
+            let names = wide_names();
+            let values: Vec<(&str, &str)> = names.iter().map(|name| (name.as_str(), "other words")).collect();
+            rows.iter().take(WIDE_EDITS).for_each(|row| systems.crm.lock().edit(&row["Id"], &values));
+            until(|| systems.mdm.lock().items_sent >= before + WIDE_EDITS as u64).await;
+            tandem.settle().await?;
+            let cpu = 1e6 * (run.cpu_seconds()? - cpu) / WIDE_EDITS as f64;
+            println!("  an edit of every field: {cpu:.0} µs of CPU a record; peak {:.0} MB", run.megabytes("VmHWM")?);
+        }
         if let Part::Waiting = part {
             systems.crm.lock().rule = None;
             let (before, cpu) = (systems.crm.lock().rows_created(), run.cpu_seconds()?);
@@ -73,6 +87,10 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+fn wide_names() -> Vec<String> {
+    (0..600).map(|number| format!("Field{number}__c")).collect()
+}
+
 /// Gives the count of records, each system's settings, and the syncs.
 fn set(part: Part, systems: &Sandboxes) -> (u64, &'static str, String) {
     let lock_rows = |share: f64| {
@@ -82,7 +100,7 @@ fn set(part: Part, systems: &Sandboxes) -> (u64, &'static str, String) {
     let people = |count: u64, from_crm: bool| populate(systems, count, (from_crm, !from_crm)).len() as u64;
     match part {
         Part::Wide => {
-            let names: Vec<String> = (0..600).map(|number| format!("Field{number}__c")).collect();
+            let names = wide_names();
             for name in &names {
                 systems.crm.lock().add_field("Contact", Field::new(name, "string"));
                 systems.mdm.lock().add_attribute("Individual", name, "String");

@@ -27,8 +27,8 @@ pub struct Context {
     pub objects: Sides<Arc<dyn Object>>,
     /// It only looks: nothing is written, and no poller runs.
     pub(super) dry: bool,
-    /// The sync that shares its right side, opened dry when it is first needed.
-    pub(super) kin: OnceCell<Box<Context>>,
+    /// The syncs that share its right side, each opened dry when it is first needed.
+    pub(super) kin: Vec<OnceCell<Context>>,
     pub(super) claims: Claims,
     pub(super) relay: Relay,
     pub(super) allowance: Mutex<Allowance>,
@@ -86,7 +86,7 @@ impl Context {
             clues: state.clone(),
             objects,
             dry,
-            kin: OnceCell::new(),
+            kin: sync.kin.iter().map(|_| OnceCell::new()).collect(),
             claims: Claims::default(),
             relay: Relay::default(),
             allowance: Mutex::new(state.allowance().get(b"").await?.unwrap_or_default()),

@@ -108,6 +108,8 @@ pub struct Case {
 pub enum Found {
     Nothing,
     Blocked,
+    /// It must wait for longer than memory should hold it.
+    Deferred(Box<Fault>),
     Situation(Box<Situation>),
     Landing(Box<Landing>),
 }

@@ -4,8 +4,8 @@ use super::Context;
 use crate::profile::Repeat;
 use crate::record::{Side, fitting};
 
-pub const BATCH_BYTES: usize = 8 << 20;
-const BYTES_IN_FLIGHT: usize = 24 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
+const BYTES_IN_FLIGHT: usize = 12 << 20;
 const BYTES_SET_ASIDE: usize = 32 << 20;
 const MOST_SET_ASIDE: usize = 20_000;
 /// Attempts that are sleeping between calls hold no turn, so there can be this many for each that is sending.

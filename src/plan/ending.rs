@@ -135,7 +135,7 @@ impl Planner<'_> {
         let mut link = Link { merged_from: None, ..pair.link.clone() };
         let owed = link.gone.right == Gone::Owed;
         let settled = link.gone.left == Gone::Yes && !owed;
-        link.gone.left = Gone::Yes;
+        (link.gone.left, link.keyed.left) = (Gone::Yes, false);
         let consent = self.consent(self.mapping.sync.merges);
         let into = winner.pairs.first().and_then(|pair| pair.target.as_ref());
         let left_alone = link.outside != Sides::default() || !self.mapping.in_scope(Side::Left, &winner.record);

@@ -31,7 +31,7 @@ pub use field::{ConflictPolicy, End, FieldProfile, NestedPath};
 pub use handler::{Handler, HandlerStep, OnSuccess, Queue, Sharing};
 pub use reference::{Reference, checked_url, variable_prefix};
 pub use schema::json_schema;
-pub use side::{Reach, Repeat, SideProfile};
+pub use side::{Reach, Repeat, Siblings, SideProfile};
 pub use sync::{Consent, SyncProfile};
 pub use system::{SalesforceOptions, SystemKind, SystemProfile};
 pub use template::{Event, Told, Wording};

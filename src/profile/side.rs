@@ -24,8 +24,8 @@ pub struct SideProfile {
     pub merge_service: Option<String>,
     /// The source and the source table of our crosswalks.
     pub crosswalk: Option<(String, String)>,
-    /// Those of the sync that shares these entities.
-    pub kin_crosswalk: Option<(String, String)>,
+    /// Of this sync, and of each that shares its entities.
+    pub siblings: Vec<Siblings>,
     pub rest: Option<Arc<RestObject>>,
     pub reach: Reach,
     /// It is a mirror's target.
@@ -41,6 +41,15 @@ pub struct SideProfile {
     pub only: Vec<(usize, Vec<Text>)>,
     /// For changes going into this side.
     pub schedule: Schedule,
+}
+
+/// The crosswalks that an entity can have for other records of ours.
+#[derive(Clone, Debug)]
+pub struct Siblings {
+    pub source: String,
+    pub table: String,
+    /// This side's columns that sync both ways for those records too, so that a clear is meant for them as well.
+    pub columns: Vec<usize>,
 }
 
 /// What the planner and the engine must allow for on one side.
@@ -205,7 +214,7 @@ impl RawSide {
                 None => Reach::of_vendor(has_link_field || crosswalk.is_some()),
             },
             crosswalk,
-            kin_crosswalk: None,
+            siblings: Vec::new(),
             rest,
             is_mirror: false,
             columns: Vec::new(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use figment::value::Value;
 use serde::Deserialize;
 
+use super::Siblings;
 use super::diagnose::Place;
 use super::field::{Around, RawField};
 use super::handler::{Handler, OnSuccess, RawHandler, RawOnSuccess, handlers};
@@ -31,10 +32,10 @@ pub struct SyncProfile {
     pub merges: Consent,
     pub max_destructive: u32,
     pub reconcile: Option<Duration>,
-    /// The index of the sync that takes over a link when its left record is converted.
-    pub successor: Option<usize>,
-    /// Its successor, or the sync that it succeeds.
-    pub kin: Option<usize>,
+    /// The indexes of the syncs that may take over a link when its left record is converted.
+    pub successors: Vec<usize>,
+    /// The linked syncs that succeed it, or that it succeeds.
+    pub kin: Vec<usize>,
     pub fields: Vec<FieldProfile>,
     pub on_fault: Vec<Handler>,
     pub on_success: Option<OnSuccess>,
@@ -130,14 +131,25 @@ pub(super) fn outlines(syncs: &BTreeMap<String, RawSync>) -> Vec<Outline> {
 }
 
 pub(super) fn introduce_kin(syncs: &mut [SyncProfile]) {
-    for earlier in 0..syncs.len() {
-        let is_linked = |&later: &usize| !syncs[earlier].is_mirror && !syncs[later].is_mirror;
-        let Some(later) = syncs[earlier].successor.filter(is_linked) else { continue };
-        for (own, other) in [(earlier, later), (later, earlier)] {
-            syncs[own].kin = Some(other);
-            syncs[own].sides.right.kin_crosswalk = syncs[other].sides.right.crosswalk.clone();
-        }
+    for index in 0..syncs.len() {
+        let own = &syncs[index];
+        let is_kin = |&other: &usize| {
+            !own.is_mirror
+                && !syncs[other].is_mirror
+                && (own.successors.contains(&other) || syncs[other].successors.contains(&index))
+        };
+        let kin: Vec<usize> = (0..syncs.len()).filter(is_kin).collect();
+        let siblings =
+            kin.iter().chain([&index]).filter_map(|&other| siblings(&own.sides.right, &syncs[other].sides.right));
+        (syncs[index].sides.right.siblings, syncs[index].kin) = (siblings.collect(), kin.clone());
     }
+}
+
+fn siblings(own: &SideProfile, other: &SideProfile) -> Option<Siblings> {
+    let (source, table) = other.crosswalk.clone()?;
+    let names: HashSet<&String> = other.two_way.iter().map(|&column| &other.columns[column]).collect();
+    let columns = own.two_way.iter().copied().filter(|&column| names.contains(&own.columns[column])).collect();
+    Some(Siblings { source, table, columns })
 }
 
 impl Outline {
@@ -242,8 +254,8 @@ impl RawSync {
             merges: self.merges.map_or(Consent::Ask, |raw| raw.0),
             max_destructive: self.max_destructive.unwrap_or(100),
             reconcile: self.reconcile.map_or(Some(Duration::from_secs(86_400)), |raw| raw.0),
-            kin: None,
-            successor: syncs.iter().position(|other| other.succeeds(&own)),
+            kin: Vec::new(),
+            successors: (0..syncs.len()).filter(|&other| syncs[other].succeeds(&own)).collect(),
             fields,
             on_fault: handlers(self.on_fault, place)?,
         })

@@ -26,6 +26,7 @@ pub mod code {
     pub const CREATE_ONLY_FIELD: &str = "CREATE_ONLY_FIELD";
     pub const NOT_MERGEABLE: &str = "NOT_MERGEABLE";
     pub const WAITING_FOR_LINK: &str = "WAITING_FOR_LINK";
+    pub const WAITING_FOR_SYNC: &str = "WAITING_FOR_SYNC";
     pub const LOOP: &str = "LOOP";
     pub const MERGED: &str = "MERGED";
     pub const AMBIGUOUS_MATCH: &str = "AMBIGUOUS_MATCH";

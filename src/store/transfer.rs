@@ -96,7 +96,8 @@ pub async fn restore(
             (Entry::Users(users), _) if with_users => {
                 home.users()
                     .change(|rows| {
-                        if replace || rows.is_empty() {
+                        // Putting older ones back would revive a withdrawn token.
+                        if rows.is_empty() {
                             rows.clone_from(&users)
                         }
                     })

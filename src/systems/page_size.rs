@@ -44,32 +44,38 @@ impl PageSize {
         *self.state.lock() = State { most, size: most, pages: 0 };
     }
 
-    /// A page of this size has been read.
-    pub fn settle_at(&self, size: usize) {
+    /// It has passed at its present size.
+    pub fn passed(&self) {
         let state = &mut *self.state.lock();
         (state.size, state.pages) = match state.pages {
-            _ if size < state.size => (size, 0),
             PAGES_BEFORE_GROWING.. => ((state.size * 2).min(state.most), 0),
             pages => (state.size, pages + 1),
         };
     }
 
+    /// This many were too many.
+    pub fn halve(&self, asked: usize) {
+        let state = &mut *self.state.lock();
+        (state.size, state.pages) = (state.size.min(asked.div_ceil(2)), 0);
+    }
+
     /// Learns from how the read of a page ended.
     pub fn heed(&self, outcome: Result<Page, Fault>) -> Result<Page, Fault> {
-        let (asked, (size, most)) = (self.get(), {
-            let state = self.state.lock();
-            (state.size, state.most)
-        });
+        let (asked, most) = (self.get(), self.most());
         match &outcome {
-            Err(fault) if fault.code == code::REPLY_TOO_LARGE => self.settle_at(asked.div_ceil(2)),
+            Err(fault) if fault.code == code::REPLY_TOO_LARGE => self.halve(asked),
             // The window is narrowed as well, and is the likelier cause.
-            Err(fault) if fault.cause == Cause::Overloaded => self.settle_at(asked.div_ceil(2).max(most / 16)),
+            Err(fault) if fault.cause == Cause::Overloaded => self.halve(asked.max(most / 8)),
             Err(_) => {}
             Ok(page) => {
                 self.heft.note(&page.records);
-                self.settle_at(size);
+                self.passed();
             }
         }
         outcome
+    }
+
+    fn most(&self) -> usize {
+        self.state.lock().most
     }
 }

@@ -1,6 +1,6 @@
 //! Leads and Contacts that share one entity type.
 
-use crate::world::World;
+use crate::world::{World, eventually, terminate};
 
 const LEADS: &str = r#"
 [syncs.leads]
@@ -115,4 +115,68 @@ async fn a_returning_lead_follows_an_entity_whose_link_field_a_converted_one_hol
     world.sync().await;
     assert_eq!(world.left(&again)["Title"], "Clerk");
     world.succeed(&["verify"]).await;
+}
+
+#[tokio::test]
+async fn while_the_leads_cannot_run_a_new_entity_waits_and_contacts_still_sync() {
+    let mut world = with_leads().await;
+    world.replace("retry.call.delay", "retry.transaction.period = \"200ms\"\nretry.call.delay");
+    let sound = world.profile.clone();
+    world.replace(r#"object = "Lead""#, r#"object = "Lead", only = { Staus = ["Open"] }"#);
+    world.crm.lock().add("Lead", &person("lead@example.com"));
+    world.crm.lock().add("Contact", &person("contact@example.com"));
+    for email in ["lead@example.com", "stranger@example.com"] {
+        world.mdm.lock().add("Individual", &person(email));
+    }
+    let waiting = async |world: &World| world.report(&["failures", "list", "--retrying"]).await.to_string();
+    let run = world.start().await;
+    let is_at_rest =
+        async || waiting(&world).await.matches("WAITING_FOR_SYNC").count() == 2 && counts(&world) == [1, 1, 3];
+    eventually("two to wait", is_at_rest).await;
+    assert!(world.failures().await.is_empty());
+    world.profile = sound;
+    eventually("them to follow", async || world.cli(&["verify"]).await.code == 0 && waiting(&world).await == "[]")
+        .await;
+    terminate(run).await;
+    assert_eq!(counts(&world), [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn the_people_of_two_lead_syncs_become_no_contacts() {
+    let mut world = with_leads().await;
+    let only = |title: &str| format!(r#"object = "Lead", only = {{ Title = ["{title}"] }}"#);
+    world.replace(r#"object = "Lead""#, &only("Clerk"));
+    world.profile += &LEADS.replace("syncs.leads", "syncs.bosses").replace(r#"object = "Lead""#, &only("Boss"));
+    world.crm.lock().add("Lead", &person("clerk@example.com"));
+    world.crm.lock().add("Lead", &[("LastName", "Kim"), ("Email", "boss@example.com"), ("Title", "Boss")]);
+    for _ in 0..2 {
+        world.sync().await;
+    }
+    assert_eq!(counts(&world), [2, 0, 2]);
+}
+
+#[tokio::test]
+async fn an_entity_that_a_lead_passes_over_for_a_better_match_becomes_a_contact() {
+    let mut world = with_leads().await;
+    world.profile = world.profile.replace(r#"[["Email"]]"#, r#"[["Email"], ["LastName"]]"#);
+    world.crm.lock().add("Lead", &person("lee@example.com"));
+    for email in ["lee@example.com", "another.lee@example.com"] {
+        world.mdm.lock().add("Individual", &person(email));
+    }
+    world.sync().await;
+    assert_eq!(counts(&world), [1, 1, 2]);
+}
+
+#[tokio::test]
+async fn a_clear_of_a_one_way_field_leaves_another_records_value() {
+    let mut world = with_leads().await;
+    world.profile = world.profile.replace(r#"right = "Title" }"#, r#"right = "Title", direction = "to_right" }"#);
+    world.crm.lock().add("Lead", &person("lee@example.com"));
+    world.sync().await;
+    let contact =
+        world.crm.lock().add("Contact", &[("LastName", "Lee"), ("Email", "lee@example.com"), ("Title", "Boss")]);
+    world.sync().await;
+    world.crm.lock().edit(&contact, &[("Title", "")]);
+    world.sync().await;
+    assert_eq!(world.right(&world.left(&contact)["Reltio_Id__c"])["Title"], "Clerk");
 }

@@ -1,6 +1,8 @@
 //! Input past each stated limit, given to a binary that has little memory to take it in with.
 
 use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tokio::process::Command;
 use wiremock::ResponseTemplate;
@@ -75,4 +77,26 @@ async fn a_request_that_is_too_large_or_too_deep_is_refused() {
         );
     }
     terminate(run).await;
+}
+
+#[tokio::test]
+async fn long_texts_are_read_and_sent_a_few_megabytes_at_a_time() {
+    let (mut world, text) = (World::new().await, "Words without end. ".repeat(5000));
+    world.map(r#"{ left = "Description", right = "Notes" }"#);
+    world.crm.lock().backdate = std::time::Duration::from_secs(86_400);
+    (0..800).for_each(|_| drop(world.crm.lock().add("Contact", &[("LastName", "Lee"), ("Description", &text)])));
+    let (largest_page, largest_write) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+    let (page, write) = (largest_page.clone(), largest_write.clone());
+    world.crm.set_weather(move |request| {
+        let limit = request.query.get("q").and_then(|query| query.rsplit_once(" LIMIT ")?.1.parse().ok());
+        page.fetch_max(limit.unwrap_or(0), Ordering::SeqCst);
+        None
+    });
+    world.mdm.set_weather(move |request| {
+        write.fetch_max(request.body.len(), Ordering::SeqCst);
+        None
+    });
+    world.sync().await;
+    assert_eq!((world.counts(), largest_page.load(Ordering::SeqCst)), ([800; 2], 250));
+    assert!((1 << 20..5 << 20).contains(&largest_write.load(Ordering::SeqCst)), "{largest_write:?}");
 }

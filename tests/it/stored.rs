@@ -71,3 +71,14 @@ async fn what_this_release_writes_opens_whole() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_restore_revives_no_withdrawn_token() {
+    let world = World::new().await;
+    copy(&world, &kept("state"), &world.path("state")).await;
+    world.succeed(&["users", "add", "bo"]).await;
+    world.succeed(&["users", "remove", "ada"]).await;
+    world.succeed(&["restore", "--replace", kept("backup.gz").to_str().unwrap()]).await;
+    let users = world.report(&["users", "list"]).await;
+    assert_eq!((&users[0]["name"], &users[1]), (&json!("bo"), &json!(null)));
+}

@@ -1,12 +1,18 @@
-//! Two syncs whose left records stand for the same people, as Leads and Contacts do. They share the right side's
-//! records, so neither makes a second one for a person, nor gives a record to a person whom the other has.
+//! Syncs whose left records stand for the same people, as Leads and Contacts do. They share the right side's
+//! records, so none makes a second one for a person, nor gives a record to a person whom another has.
+
+use foldhash::HashSet;
+use tokio::sync::OnceCell;
 
 use super::{Draft, Gatherer};
 use crate::engine::job::Found;
 use crate::engine::{Context, Trouble};
 use crate::plan::{Clue, Mapping};
 use crate::record::{Id, Record, Side};
+use crate::retry::{Fault, code};
 use crate::store::Batch;
+
+const SUITORS_READ: usize = 4;
 
 fn match_clues(mapping: &Mapping, side: Side, record: &Record) -> Vec<Clue> {
     (0..mapping.sync.match_keys.len()).flat_map(|key| mapping.match_clues(side, record, key)).collect()
@@ -15,8 +21,8 @@ fn match_clues(mapping: &Mapping, side: Side, record: &Record) -> Vec<Clue> {
 impl Context {
     /// Offers a record that has just been created to the other sync's matching, which no poll would do in time.
     pub(in crate::engine) fn tell_kin(&self, source: &Record, created: &Id, batch: &mut Batch) {
-        let kin = self.mapping.sync.kin.map(|kin| &self.engine.profile.syncs[kin]);
-        if let Some(kin) = kin.filter(|kin| !kin.match_keys.is_empty()) {
+        let kin = self.mapping.sync.kin.iter().map(|&kin| &self.engine.profile.syncs[kin]);
+        for kin in kin.filter(|kin| !kin.match_keys.is_empty()) {
             let state = self.engine.store.sync(&kin.name);
             for clue in match_clues(&self.mapping, Side::Left, source) {
                 state.set_clue(batch, Side::Right, clue, created, true);
@@ -28,7 +34,7 @@ impl Context {
 impl Gatherer<'_> {
     pub(super) fn take_turns_with_kin(&mut self) {
         let context = self.context;
-        if context.mapping.sync.kin.is_none() || self.side != Side::Left || context.dry {
+        if context.mapping.sync.kin.is_empty() || self.side != Side::Left || context.dry {
             return;
         }
         for draft in self.drafts.iter_mut().filter(|draft| draft.is_seeking(&context.mapping)) {
@@ -41,40 +47,71 @@ impl Gatherer<'_> {
         self.drop_settled();
     }
 
-    /// Marks the right records that the other sync has, or is about to have, a left record for.
+    /// Marks the right records that another sync has, or is about to have, a left record for.
     pub(super) async fn give_way_to_kin(&mut self) -> Result<(), Trouble> {
-        let (context, engine, sync) = (self.context, &self.context.engine, &self.context.mapping.sync);
-        let Some(index) = sync.kin.filter(|_| self.side == Side::Right && sync.create.leaves(Side::Right)) else {
-            return Ok(());
-        };
-        let mut seekers: Vec<&mut Draft> =
-            self.drafts.iter_mut().filter(|it| it.is_seeking(&context.mapping)).collect();
-        if seekers.is_empty() {
-            return Ok(());
-        } else if !(context.dry || engine.syncs[index].has_read(Side::Left) || engine.is_stuck(index)) {
-            seekers.iter_mut().for_each(|draft| draft.case.found = Some(Found::Blocked));
-            self.drop_settled();
+        let (context, sync) = (self.context, &self.context.mapping.sync);
+        if self.side == Side::Left || !sync.create.leaves(Side::Right) {
             return Ok(());
         }
-        let kin = context.kin.get_or_try_init(async || Context::open(engine, index, true).await.map(Box::new)).await?;
+        for (place, &index) in sync.kin.iter().enumerate() {
+            let is_open = |draft: &&mut Draft| draft.is_seeking(&context.mapping) && !draft.situation.belongs_to_kin;
+            let seekers: Vec<&mut Draft> = self.drafts.iter_mut().filter(is_open).collect();
+            if !seekers.is_empty() {
+                context.give_way_to(index, &context.kin[place], seekers).await?;
+            }
+        }
+        self.drop_settled();
+        Ok(())
+    }
+}
+
+impl Context {
+    async fn give_way_to(
+        &self,
+        index: usize,
+        opened: &OnceCell<Context>,
+        seekers: Vec<&mut Draft<'_>>,
+    ) -> Result<(), Trouble> {
+        let (engine, other) = (&self.engine, &self.engine.profile.syncs[index]);
+        // A person whom neither has goes to the sync that records end up in.
+        let goes_first = self.mapping.sync.successors.contains(&index) && other.create.leaves(Side::Right);
+        if goes_first && other.sides.right.only.is_empty() {
+            seekers.into_iter().for_each(|draft| draft.situation.belongs_to_kin = true);
+            return Ok(());
+        } else if !self.dry && engine.is_stuck(index) {
+            let message = format!("it may belong to the sync {}, which cannot run; see `tandem status`", other.name);
+            let fault = Fault::local(code::WAITING_FOR_SYNC, message);
+            seekers.into_iter().for_each(|draft| draft.case.found = Some(Found::Deferred(Box::new(fault.clone()))));
+            return Ok(());
+        } else if !self.dry && !engine.syncs[index].has_read(Side::Left) {
+            seekers.into_iter().for_each(|draft| draft.case.found = Some(Found::Blocked));
+            return Ok(());
+        }
+        let kin = opened.get_or_try_init(|| Context::open(engine, index, true)).await?;
         let ids: Vec<Id> = seekers.iter().map(|draft| draft.case.job.id.clone()).collect();
         let records = kin.objects.right.read(&ids).await.map_err(|fault| Trouble::Read(Side::Right, fault))?;
-        let clues: Vec<Vec<Clue>> = records
-            .iter()
-            .map(|it| [match_clues(&kin.mapping, Side::Right, it), vec![Clue::holds(&it.id)]].concat())
-            .collect();
         // The index is asked first: a record leaves it in the commit that links it.
-        let unlinked = context.clues.store.sync(&kin.state.name);
-        let mut suitors = unlinked.indexed(Side::Left, &clues.concat(), 1).await?.into_iter();
+        let wanted = self.are_wanted(kin, &records).await?;
         let links = kin.state.links_of(Side::Right, &ids).await?;
-        // A person whom neither has goes to the sync that records end up in.
-        let goes_first = sync.successor.is_some() && kin.mapping.sync.create.leaves(Side::Right);
-        for (((draft, record), clues), links) in seekers.into_iter().zip(records).zip(clues).zip(links) {
-            let is_wanted = suitors.by_ref().take(clues.len()).flatten().count() > 0;
+        for (((draft, record), is_wanted), links) in seekers.into_iter().zip(records).zip(wanted).zip(links) {
             let is_held = !(links.is_empty() && record.keys.is_empty() && record.ended_keys.is_empty());
             draft.situation.belongs_to_kin =
                 kin.mapping.in_scope(Side::Right, &record) && (goes_first || is_wanted || is_held);
         }
         Ok(())
+    }
+
+    /// For each of these right records: whether an unlinked left record of `kin` names or matches it.
+    async fn are_wanted(&self, kin: &Context, records: &[Record]) -> Result<Vec<bool>, Trouble> {
+        let clues_of = |it: &Record| [match_clues(&kin.mapping, Side::Right, it), vec![Clue::holds(&it.id)]].concat();
+        let clues: Vec<Vec<Clue>> = records.iter().map(clues_of).collect();
+        let unlinked = self.clues.store.sync(&kin.state.name);
+        let mut suitors = unlinked.indexed(Side::Left, &clues.concat(), SUITORS_READ).await?.concat();
+        suitors.sort_unstable();
+        suitors.dedup();
+        // The index may be stale.
+        let suitors = kin.objects.left.read(&suitors).await.map_err(|fault| Trouble::Read(Side::Left, fault))?;
+        let offered: HashSet<Clue> = suitors.iter().flat_map(|it| kin.mapping.clues(Side::Left, it)).collect();
+        Ok(clues.iter().map(|clues| clues.iter().any(|clue| offered.contains(clue))).collect())
     }
 }

@@ -54,13 +54,14 @@ impl Gatherer<'_> {
     pub(super) fn await_heralds(&mut self) {
         let (context, engine) = (self.context, &self.context.engine);
         let by_match = (!context.mapping.sync.match_keys.is_empty()).then_some((context.index, self.side.other()));
-        let precedes = |&index: &usize| {
-            self.side == Side::Left
-                && engine.profile.syncs[index].successor == Some(context.index)
-                && !engine.is_stuck(index)
+        let sync = &context.mapping.sync;
+        let may_have_it = |&index: &usize| match self.side {
+            Side::Left => engine.profile.syncs[index].successors.contains(&context.index),
+            Side::Right => sync.create.leaves(Side::Right) && sync.kin.contains(&index),
         };
-        let predecessors = (0..engine.syncs.len()).filter(precedes).map(|index| (index, Side::Left));
-        for (sync, side) in predecessors.chain(by_match).filter(|_| !context.dry) {
+        let kin = (0..engine.syncs.len()).filter(may_have_it).filter(|&index| !engine.is_stuck(index));
+        let heralds: Vec<(usize, Side)> = kin.map(|index| (index, Side::Left)).chain(by_match).collect();
+        for (sync, side) in heralds.into_iter().filter(|_| !context.dry) {
             let herald = &engine.syncs[sync].readers[side][Pass::Live];
             let polled_since = *herald.since.lock();
             for draft in self.drafts.iter_mut().filter(|draft| draft.case.job.queued_at > polled_since) {
@@ -89,7 +90,7 @@ impl Gatherer<'_> {
     async fn stored_leads(&self) -> Result<Vec<Leads>, StoreError> {
         let (context, side) = (self.context, self.side);
         let is_heir =
-            side == Side::Left && context.engine.profile.syncs.iter().any(|s| s.successor == Some(context.index));
+            side == Side::Left && context.engine.profile.syncs.iter().any(|s| s.successors.contains(&context.index));
         let seekers = || self.drafts.iter().filter(|draft| draft.is_seeking(&context.mapping));
         let clues = |make: fn(&str) -> Clue| seekers().map(|draft| make(&draft.case.job.id)).collect::<Vec<_>>();
         let mut holders = context.clues.indexed(side.other(), &clues(Clue::holds), HOLDERS_READ).await?.into_iter();

@@ -152,7 +152,9 @@ impl Lane {
         let wanted = match priority_of(rows.first()?) {
             // Timers are live too, and a million of them must leave room for fresh edits.
             Priority::Live => self.backlog.ready_live() < 4 * self.pace.batch_size,
-            Priority::Bulk => self.backlog.ready() < 2 * self.pace.batch_size && self.parents_are_loaded(),
+            Priority::Bulk => {
+                self.backlog.ready() < 2 * self.pace.batch_size && self.parents_are_loaded() && self.kin_is_loaded()
+            }
         };
         if wanted && self.backlog.waiting() < self.pace.most_set_aside { rows.pop_first() } else { None }
     }
@@ -165,6 +167,16 @@ impl Lane {
             engine.syncs[parent].is_loaded()
                 || engine.is_stuck(parent)
                 || engine.profile.ancestry(parent).contains(&own)
+        })
+    }
+
+    /// Until the earlier sync has linked its records, a match for one of them may or may not be taken up.
+    fn kin_is_loaded(&self) -> bool {
+        let (engine, sync) = (&self.context.engine, &self.context.mapping.sync);
+        sync.kin.iter().filter(|kin| self.side == Side::Right && !sync.successors.contains(kin)).all(|&kin| {
+            engine.syncs[kin].loaded.left.load(Ordering::SeqCst)
+                || engine.is_stuck(kin)
+                || engine.profile.ancestry(kin).contains(&self.context.index)
         })
     }
 

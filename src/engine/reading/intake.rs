@@ -82,9 +82,10 @@ pub fn bury(context: &Context, side: Side, record: &Record, batch: &mut Batch) {
     }
 }
 
-/// Leaves word, for the sync that will meet the record that this one was converted into, of its counterpart.
+/// Leaves word, for the syncs that may meet the record that this one was converted into, of its counterpart.
 fn bequeath(context: &Context, record: &Record, links: &[Link], batch: &mut Batch) {
-    if let (Presence::ConvertedTo(Some(heir)), Some(successor)) = (&record.presence, context.mapping.sync.successor) {
+    let Presence::ConvertedTo(Some(heir)) = &record.presence else { return };
+    for &successor in &context.mapping.sync.successors {
         let successor = context.engine.store.sync(&context.engine.profile.syncs[successor].name);
         for counterpart in links.iter().map(|link| &link.ids.right).chain(&record.keys).take(1) {
             successor.set_clue(batch, Side::Right, Clue::inherited_by(heir), counterpart, true);

@@ -20,7 +20,7 @@ use super::{Context, Trouble};
 use crate::plan::{Link, Plan, Situation, Step, Work, decide};
 use crate::profile::Repeat;
 use crate::record::{Id, Operation, Record, Side, Sides, Write};
-use crate::retry::{Cause, Fault, code};
+use crate::retry::{Cause, Ending, Fault, code};
 use crate::store::{Batch, Flight, Intent, Priority, StoreError};
 
 pub enum Outcome {
@@ -106,6 +106,7 @@ impl Round {
             let outcome = match found {
                 Found::Blocked => Outcome::Blocked,
                 Found::Nothing => Outcome::Ended(Verdict::Untried),
+                Found::Deferred(fault) => Outcome::Ended(Verdict::failed(Fault::clone(fault), Ending::Uncounted)),
                 Found::Situation(situation) => {
                     let plan = decide(&context.mapping, situation, &moment, &mut context.allowance.lock());
                     Outcome::Ended(sender.adopt((case, &cases[case]), situation, plan, &mut calls))
@@ -143,7 +144,7 @@ impl<'a> Sender<'a> {
             may_thin: false,
         };
         let outcome = |case: &Case| match case.found {
-            Some(Found::Blocked | Found::Landing(_)) => Outcome::Blocked,
+            Some(Found::Blocked | Found::Deferred(_) | Found::Landing(_)) => Outcome::Blocked,
             Some(_) => Outcome::Ended(Verdict::Untried),
             None => Outcome::Failed(setback.clone()),
         };

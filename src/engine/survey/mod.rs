@@ -262,7 +262,7 @@ pub async fn inspect(context: &Context, side: Side, work: Vec<Work>) -> Result<V
         let moment = context.moment(&gathered.parents);
         for (case, found) in cases.into_iter().zip(gathered.found) {
             match found {
-                Found::Nothing | Found::Landing(_) => {}
+                Found::Nothing | Found::Deferred(_) | Found::Landing(_) => {}
                 Found::Blocked => jobs.push(case.job),
                 Found::Situation(situation) => {
                     let plan = decide(&context.mapping, &situation, &moment, &mut context.allowance.lock());

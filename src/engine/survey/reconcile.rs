@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
+
 use super::{Observer, Purpose, survey};
 use crate::engine::{Context, Trouble};
 use crate::store::StoreError;
@@ -29,6 +31,8 @@ pub async fn keep_reconciling(context: &Context) -> Result<(), StoreError> {
             () = context.signals().reconcile_soon.notified(), if may_hurry => false,
         };
         engine.pulse.until(|| context.signals().is_loaded() && !context.is_paused()).await;
+        // This reading answers any earlier call for one.
+        context.signals().reconcile_soon.notified().now_or_never();
         let surveyed =
             async { survey(Context::open(engine, context.index, true).await?, Purpose::Repair, &Unobserved).await };
         match surveyed.await {

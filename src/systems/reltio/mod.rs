@@ -23,7 +23,7 @@ use url::Url;
 use super::page_size::PageSize;
 use super::{Feed, Object, Page, Spelling, System, Traits, Vault, Window, Written};
 use crate::http::{Call, Client, Dialect, Reply, Route, Secrets, Session, Wire, login_fault};
-use crate::profile::{Auth, ProfileError, Reference, SideProfile, SystemProfile, checked_url};
+use crate::profile::{Auth, ProfileError, Reference, Siblings, SideProfile, SystemProfile, checked_url};
 use crate::record::{Column, Id, Millis, Offer, Operation, Record, Write};
 use crate::retry::{CallPolicy, Cause, Fault};
 use schema::Schema;
@@ -51,8 +51,7 @@ struct Entities {
     /// The type and the source table of our crosswalks.
     source: String,
     source_table: String,
-    /// Those of the sync that shares these entities.
-    kin: Option<(String, String)>,
+    siblings: Vec<Siblings>,
     keys: Spelling,
     is_mirror: bool,
     page_size: PageSize,
@@ -156,7 +155,7 @@ impl System for Reltio {
             schema: Schema::new(&configuration, side).map_err(super::schema_mismatch)?,
             source,
             source_table,
-            kin: side.kin_crosswalk.clone(),
+            siblings: side.siblings.clone(),
             keys,
             is_mirror: side.is_mirror,
             page_size: PageSize::new(Traits::BY_CLOCK.page_size),

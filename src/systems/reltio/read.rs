@@ -152,7 +152,8 @@ impl Entities {
 
     /// Leaves out every item that is not an entity: how a missing one is shown is not documented.
     async fn in_bulk(&self, mut ids: &[&Id]) -> Result<Vec<Record>, Fault> {
-        let (mut records, mut size) = (Vec::new(), self.uris_per_call.get());
+        let (mut records, began_at) = (Vec::new(), self.uris_per_call.get());
+        let mut size = began_at;
         while !ids.is_empty() {
             let (some, rest) = ids.split_at(size.min(ids.len()));
             let uris: Vec<String> = some.iter().map(|id| format!("entities/{id}")).collect();
@@ -172,7 +173,12 @@ impl Entities {
                 }
             }
         }
-        self.uris_per_call.settle_at(size);
+        // One heavy entity must not leave every later read at one a call.
+        if size < began_at {
+            self.uris_per_call.halve(began_at)
+        } else {
+            self.uris_per_call.passed()
+        }
         Ok(records)
     }
 

@@ -4,6 +4,8 @@
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::{HashSet, HashSetExt};
+
 use super::Entities;
 use super::entity::{Crosswalk, Element, Entity, elements, surviving};
 use super::schema::Path;
@@ -87,11 +89,13 @@ fn is_picked(path: &NestedPath, row: &Row) -> bool {
 impl Entities {
     /// `entity` is absent for a create.
     pub(super) fn edits(&self, write: &Write, entity: Option<&Entity>) -> Vec<Edit<'_>> {
-        let mut edits: Vec<Edit> = Vec::new();
+        let (mut edits, mut seen) =
+            (Vec::with_capacity(write.values.len()), HashSet::with_capacity(write.values.len()));
+        let ours = entity.map(|entity| self.slice(entity, &write.key));
         for (column, value) in &write.values {
             let attribute = self.schema.paths[*column].attribute();
-            if edits.iter().all(|edit| edit.attribute != attribute) {
-                let held = entity.map(|entity| self.held(entity, &write.key, attribute)).unwrap_or_default();
+            if seen.insert(attribute) {
+                let held = ours.as_ref().map(|ours| ours.values(attribute)).unwrap_or_default();
                 let wanted = match &self.schema.paths[*column] {
                     Path::Simple(_) => value.items().iter().cloned().map(Item::Plain).collect(),
                     Path::Nested(_) => self.rows(attribute, write, &held, entity),
@@ -102,35 +106,27 @@ impl Entities {
         edits
     }
 
-    pub(super) fn held(&self, entity: &Entity, key: &str, attribute: &str) -> Vec<(Item, Text)> {
-        let ours = self.our_crosswalks(entity).filter(|(held, _)| held == key);
-        ours.flat_map(|(_, crosswalk)| supplied(entity, crosswalk, attribute)).collect()
+    pub(super) fn slice<'e>(&self, entity: &'e Entity<'e>, key: &str) -> Slice<'e> {
+        Slice::of(entity, self.our_crosswalks(entity).filter(|(held, _)| held == key).map(|(_, crosswalk)| crosswalk))
     }
 
     /// What a write clears, as it is held for our other records on the entity. Left there, it would flow back.
     /// Each comes with its crosswalk's source, table and value.
     pub(super) fn cleared_elsewhere(&self, write: &Write, entity: &Entity) -> Vec<(Text, (&str, &str, Text))> {
-        let cleared = || write.values.iter().filter(|(_, value)| value.is_blank()).map(|it| &self.schema.paths[it.0]);
-        let is_cleared = |attribute: &str, item: &Item| {
-            match item {
-            Item::Plain(_) => true,
-            Item::Row(row) => row.keys().all(|name| {
-                cleared().any(|path| {
-                    matches!(path, Path::Nested(path) if path.attribute == attribute && is_picked(path, row) && [&path.leaf, &path.selector.0].iter().any(|it| *it == name))
-                })
-            }),
-        }
-        };
-        let attributes: BTreeSet<&str> = cleared().map(Path::attribute).collect();
         let (now, mut found) = (self.client.server_time(), Vec::new());
-        for (source, table) in
-            [(&self.source, &self.source_table)].into_iter().chain(self.kin.iter().map(|(a, b)| (a, b)))
-        {
+        for sibling in &self.siblings {
+            let (source, table) = (&sibling.source, &sibling.table);
+            let cleared =
+                write.values.iter().filter(|(column, value)| value.is_blank() && sibling.columns.contains(column));
+            let cleared: Vec<&Path> = cleared.map(|(column, _)| &self.schema.paths[*column]).collect();
+            let attributes: BTreeSet<&str> = cleared.iter().map(|path| path.attribute()).collect();
             let live = entity.crosswalks.iter().flatten().filter(|it| it.is_of(source, table) && !it.is_ended(now));
-            for (crosswalk, key) in live.filter_map(|it| Some((it, it.value.and_then(json::text)?))) {
-                for attribute in attributes.iter().filter(|_| (self.keys)(&key) != write.key) {
+            let keyed = live.filter_map(|it| Some((it, it.value.and_then(json::text)?)));
+            for (crosswalk, key) in keyed.filter(|(_, key)| !cleared.is_empty() && (self.keys)(key) != write.key) {
+                let slice = Slice::of(entity, [crosswalk]);
+                for attribute in &attributes {
                     let values =
-                        supplied(entity, crosswalk, attribute).into_iter().filter(|it| is_cleared(attribute, &it.0));
+                        slice.values(attribute).into_iter().filter(|it| is_emptied(attribute, &it.0, &cleared));
                     found.extend(values.map(|(_, uri)| (uri, (&**source, &**table, key.clone()))));
                 }
             }
@@ -175,18 +171,43 @@ impl Entities {
     }
 }
 
-/// One crosswalk's values of an attribute, each with its URI.
-fn supplied(entity: &Entity, crosswalk: &Crosswalk, attribute: &str) -> Vec<(Item, Text)> {
-    let uris: Vec<Cow<str>> = crosswalk
-        .attributes
-        .and_then(|raw| serde_json::from_str::<Vec<Borrowed>>(raw.get()).ok())
-        .into_iter()
-        .flatten()
-        .map(|it| it.0)
-        .collect();
-    let is_its = |uri: &Text| uris.iter().any(|own| own.strip_prefix(uri.as_str()).is_some_and(is_end_of_segment));
-    let item = |element: Element| Some((element.uri.and_then(json::text).filter(is_its)?, Item::of(&element)?));
-    entity.elements(attribute).into_iter().flatten().filter_map(item).map(|(uri, item)| (item, uri)).collect()
+/// A row goes only if nothing but its selector would be left of it.
+fn is_emptied(attribute: &str, item: &Item, cleared: &[&Path]) -> bool {
+    let Item::Row(row) = item else { return true };
+    let covers = |path: &Path, name: &Text| match path {
+        Path::Nested(path) => {
+            path.attribute == attribute && is_picked(path, row) && (path.leaf == *name || path.selector.0 == *name)
+        }
+        Path::Simple(_) => false,
+    };
+    row.keys().all(|name| cleared.iter().any(|path| covers(path, name)))
+}
+
+/// The values that some crosswalks supply.
+pub struct Slice<'e> {
+    entity: &'e Entity<'e>,
+    /// Sorted. A row is named by those of its leaves.
+    uris: Vec<Cow<'e, str>>,
+}
+
+impl<'e> Slice<'e> {
+    fn of(entity: &'e Entity<'e>, crosswalks: impl IntoIterator<Item = &'e Crosswalk<'e>>) -> Self {
+        let lists =
+            crosswalks.into_iter().filter_map(|it| serde_json::from_str::<Vec<Borrowed>>(it.attributes?.get()).ok());
+        let mut uris: Vec<Cow<str>> = lists.flatten().map(|it| it.0).collect();
+        uris.sort_unstable();
+        Self { entity, uris }
+    }
+
+    /// Each with its URI.
+    pub fn values(&self, attribute: &str) -> Vec<(Item, Text)> {
+        let is_its = |uri: &Text| {
+            let from = &self.uris[self.uris.partition_point(|own| **own < *uri.as_str())..];
+            from.iter().map_while(|own| own.strip_prefix(uri.as_str())).any(is_end_of_segment)
+        };
+        let item = |element: Element| Some((element.uri.and_then(json::text).filter(is_its)?, Item::of(&element)?));
+        self.entity.elements(attribute).into_iter().flatten().filter_map(item).map(|(uri, item)| (item, uri)).collect()
+    }
 }
 
 #[derive(serde::Deserialize)]

@@ -65,7 +65,10 @@ impl Entities {
             .map(|(item, result)| (*item, result))
             .unzip();
         match self.post(&again, false).await {
-            Ok(second) => slots.into_iter().zip(second).for_each(|(slot, result)| *slot = result),
+            Ok(second) => {
+                self.refuses_nulls.fetch_or(second.iter().any(Result::is_ok), Ordering::Relaxed);
+                slots.into_iter().zip(second).for_each(|(slot, result)| *slot = result);
+            }
             Err(fault) => slots.into_iter().for_each(|slot| *slot = Err(fault.clone())),
         }
         Ok(results)
@@ -178,9 +181,10 @@ impl Entities {
         let elsewhere = self.cleared_elsewhere(write, &entity).into_iter();
         let mut changes: Vec<(Text, Option<&[Item]>, _)> =
             elsewhere.map(|(uri, crosswalk)| (uri, None, crosswalk)).collect();
+        let ours = self.slice(&entity, &write.key);
         for edit in edits {
             let was_held = |item: &Item| edit.held.iter().any(|(earlier, _)| earlier == item);
-            let held = self.held(&entity, &write.key, edit.attribute);
+            let held = ours.values(edit.attribute);
             // If no more is held than was sent, any difference is Reltio's own spelling of it.
             let has_leftovers = held.len() > edit.wanted.len();
             let renew =

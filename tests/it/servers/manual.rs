@@ -50,7 +50,7 @@ async fn the_workers_page_moves_a_state_and_starts_a_worker_on_it() {
     world.env.push(("DATABASE_URL", postgres.url()));
     world.follow(&blocks[1], &[]).await;
     let script = blocks[0].replace("postgres://tandem@db.example.com/tandem", "\"$DATABASE_URL\"");
-    let [exports, run, after] = around_run(&script.replace("0.0.0.0:8080", &format!("127.0.0.1:{port}")));
+    let [exports, run, after] = around_run(&script.replace("8080", &port.to_string()));
     let run = world.shell(&format!("{exports}\n{run}")).spawn().unwrap();
     Person::at(format!("http://127.0.0.1:{port}"), "/").await;
     let said = world.follow(&format!("{exports}\n{after}\ntandem explain contacts {}", pair.0), &[]).await;
