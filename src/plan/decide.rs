@@ -125,6 +125,8 @@ impl Planner<'_> {
         let target = side.other();
         let mut write = Write::new(Operation::Create, Id::default(), source.id.clone());
         let mut step = Step::default();
+        write.values.reserve_exact(self.mapping.fields.len());
+        step.sent.reserve_exact(self.mapping.fields.len());
         let edits = self.situation.answer.as_ref().map_or(&[][..], |answer| &answer.edits);
         for field in &self.mapping.fields {
             let mut prints = Sides::from(*side, field.print(*side, source), field.print_of(target, &Value::Null));

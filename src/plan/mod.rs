@@ -25,7 +25,7 @@ pub use mapping::{Field, Mapping, Parent, Parents};
 pub use merge::{Conflict, compare};
 pub use pairing::{Candidate, Clue, Pairing, choose};
 pub use situation::{Moment, Pair, Plan, Restored, Situation, Step, Winner, Work};
-pub use triage::{Need, triage};
+pub use triage::{Need, lacks_key, triage, triage_queued};
 
 #[cfg(test)]
 mod tests;

@@ -16,6 +16,20 @@ pub enum Need {
 
 /// `tried` is the digest on the record's ticket, if it has one.
 pub fn triage(mapping: &Mapping, side: Side, record: &Record, links: &[Link], tried: Option<Print>) -> Need {
+    match triage_queued(mapping, side, record, links, tried) {
+        _ if tried.is_none() && lacks_key(side, record, links) => Need::Read,
+        need => need,
+    }
+}
+
+/// It no longer holds an id that it was given, or was polled before it was given it.
+pub fn lacks_key(side: Side, record: &Record, links: &[Link]) -> bool {
+    let is_lacking = |link: &Link| link.keyed[side] && !record.keys.contains(&link.ids[side.other()]);
+    record.is_live() && links.iter().any(|link| link.is_active() && !link.outside[side] && is_lacking(link))
+}
+
+/// For a copy that has waited in the queue. It lacked no key when it was stored, so any that it lacks was written since.
+pub fn triage_queued(mapping: &Mapping, side: Side, record: &Record, links: &[Link], tried: Option<Print>) -> Need {
     if let Some(tried) = tried {
         return if tried == mapping.digest(side, record) { Need::Nothing } else { Need::Read };
     }
@@ -66,10 +80,8 @@ fn has_moved(mapping: &Mapping, side: Side, record: &Record, link: &Link) -> boo
     if outside || link.outside[side] {
         return outside != link.outside[side];
     }
-    let lost_key = link.keyed[side] && !record.keys.contains(partner);
-    lost_key
-        || mapping.fields.iter().any(|field| {
-            (field.follows(side) || link.doubts(side, field.slot))
-                && link.is_edited(field.slot, side, field.print(side, record))
-        })
+    mapping.fields.iter().any(|field| {
+        (field.follows(side) || link.doubts(side, field.slot))
+            && link.is_edited(field.slot, side, field.print(side, record))
+    })
 }

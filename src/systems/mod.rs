@@ -10,13 +10,14 @@ mod vault;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use foldhash::HashMap;
 
 pub use rest::{named_ids, receipts};
 pub use vault::Vault;
 
 use crate::http::{Client, Connections, Route};
 use crate::profile::{ProfileError, SideProfile, SystemKind, SystemProfile};
-use crate::record::{Column, Id, Millis, Offer, Record, Text, Write};
+use crate::record::{Column, Id, Millis, Offer, Presence, Record, Text, Write};
 use crate::retry::{CallPolicy, Fault, Receipt, Rules, code};
 
 /// Gives the one spelling of a system's id that Tandem stores.
@@ -237,6 +238,16 @@ pub fn id_spelling(kind: &SystemKind) -> Spelling {
         SystemKind::Reltio => reltio::entity_id,
         SystemKind::Rest(_) => |id| id.into(),
     }
+}
+
+/// One record for each id. Those that were not found are `Unseen`.
+fn in_order(ids: &[Id], mut found: HashMap<Id, Record>) -> Vec<Record> {
+    let last_places: HashMap<&Id, usize> = ids.iter().zip(0..).collect();
+    let take = |(place, id): (usize, &Id)| {
+        let record = if last_places[id] == place { found.remove(id) } else { found.get(id).cloned() };
+        record.unwrap_or_else(|| Record::absent(id.clone(), Presence::Unseen))
+    };
+    ids.iter().enumerate().map(take).collect()
 }
 
 fn schema_mismatch(message: String) -> Fault {

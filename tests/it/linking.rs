@@ -190,3 +190,36 @@ async fn a_link_field_that_names_a_merges_loser_leads_to_the_winner() {
     world.sync().await;
     assert_eq!((world.counts(), &world.left(&contact)["Reltio_Id__c"]), ([1, 1], &winner));
 }
+
+#[tokio::test]
+async fn a_matched_pair_is_read_once() {
+    let mut world = matching(r#"[["Email"]]"#).await;
+    // A poll or a sweep beside the load would add reads of its own.
+    world.profile = world.profile.replace(crate::world::FAST, "");
+    let day = std::time::Duration::from_secs(86_400);
+    (world.crm.lock().backdate, world.mdm.lock().backdate) = (day, day);
+    for email in (0..4000).map(|number| format!("{number}@example.com")) {
+        on_both(&world, &[("Email", &email)], &[("Email", &email)]);
+    }
+    let reads = std::sync::Arc::new(parking_lot::Mutex::new(0));
+    let counted = reads.clone();
+    world.crm.set_weather(move |request| {
+        let ids = serde_json::from_slice::<serde_json::Value>(&request.body)
+            .ok()
+            .and_then(|it| it["ids"].as_array().map(Vec::len));
+        *counted.lock() += ids.unwrap_or(0);
+        None
+    });
+    world.sync().await;
+    assert_eq!((world.counts(), world.sent()), ([4000; 2], [4000; 2]));
+    assert!((4000..5000).contains(&*reads.lock()), "{reads:?}");
+}
+
+#[tokio::test]
+async fn a_link_field_that_is_cleared_is_written_again() {
+    let world = World::new().await;
+    let pair = world.linked().await;
+    world.crm.lock().edit(&pair.0, &[("Reltio_Id__c", "")]);
+    world.sync().await;
+    assert_eq!((world.left(&pair.0)["Reltio_Id__c"].clone(), world.counts()), (pair.1, [1, 1]));
+}

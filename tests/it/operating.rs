@@ -18,6 +18,10 @@ async fn a_pause_by_hand_makes_no_call_outlasts_a_restart_and_ends_only_with_res
     let world = World::new().await;
     let pair = world.linked().await;
     let run = world.start().await;
+    // A sync that has not yet read both schemas reads nothing while either system is paused.
+    world.crm.lock().edit(&pair.0, &[("Title", "Chef")]);
+    eventually("it to be running", async || world.both(&pair, "Title") == ["Chef"; 2]).await;
+    eventually("it to rest", async || world.report(&["status"]).await["tenants"][0]["syncs"][0]["pending"] == 0).await;
     world.succeed(&["pause", "mdm", "--reason", "an upgrade"]).await;
     world.crm.lock().edit(&pair.0, &[("Title", "Boss")]);
     eventually("the edit to be stored", async || {

@@ -10,7 +10,7 @@ mod reads;
 use super::flights::{Flights, Landing};
 use super::job::{Case, Found, Reason};
 use super::{Context, Trouble};
-use crate::plan::{Gone, Link, Need, Pair, Parents, Situation, triage};
+use crate::plan::{Gone, Link, Need, Pair, Parents, Situation, triage_queued};
 use crate::record::{Id, Presence, Print, Record, Side};
 use crate::retry::code;
 use crate::store::{Batch, StoreError};
@@ -189,7 +189,7 @@ impl<'a> Gatherer<'a> {
             },
             _ if case.ticket.is_some() && tried.is_none() => Need::Read,
             Reason::Timer => Need::Nothing,
-            Reason::Seen(record) => triage(&self.context.mapping, self.side, record, links, tried),
+            Reason::Seen(record) => triage_queued(&self.context.mapping, self.side, record, links, tried),
             Reason::Check | Reason::Retry => Need::Read,
         }
     }

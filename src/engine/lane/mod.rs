@@ -2,6 +2,7 @@
 
 mod attempt;
 mod backlog;
+mod precedence;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use crate::record::{Id, Millis, Side};
 use crate::store::{Batch, Doorbell, Priority, StoreError};
 use attempt::{Attempt, Returned};
 use backlog::{Backlog, priority_of};
+use precedence::has_bulk_rows;
 
 /// How long a batch that is not full waits for a reader that is about to queue more.
 const LINGER: Duration = Duration::from_secs(1);
@@ -148,43 +150,24 @@ impl Lane {
     }
 
     fn next_row(&self) -> Option<Vec<u8>> {
-        let mut rows = self.doorbell.rows.lock();
-        let wanted = match priority_of(rows.first()?) {
+        let priority = priority_of(self.doorbell.rows.lock().first()?);
+        let wanted = match priority {
             // Timers are live too, and a million of them must leave room for fresh edits.
             Priority::Live => self.backlog.ready_live() < 4 * self.pace.batch_size,
-            Priority::Bulk => {
-                self.backlog.ready() < 2 * self.pace.batch_size && self.parents_are_loaded() && self.kin_is_loaded()
-            }
+            Priority::Bulk => self.backlog.ready() < 2 * self.pace.batch_size && self.may_load(),
         };
-        if wanted && self.backlog.waiting() < self.pace.most_set_aside { rows.pop_first() } else { None }
-    }
-
-    /// Loading parents first spares every child a ticket and a second reading.
-    fn parents_are_loaded(&self) -> bool {
-        let (engine, own) = (&self.context.engine, self.context.index);
-        let mut parents = self.context.mapping.sync.fields.iter().filter_map(|field| field.references);
-        parents.all(|parent| {
-            engine.syncs[parent].is_loaded()
-                || engine.is_stuck(parent)
-                || engine.profile.ancestry(parent).contains(&own)
-        })
-    }
-
-    /// Until the earlier sync has linked its records, a match for one of them may or may not be taken up.
-    fn kin_is_loaded(&self) -> bool {
-        let (engine, sync) = (&self.context.engine, &self.context.mapping.sync);
-        sync.kin.iter().filter(|kin| self.side == Side::Right && !sync.successors.contains(kin)).all(|&kin| {
-            engine.syncs[kin].loaded.left.load(Ordering::SeqCst)
-                || engine.is_stuck(kin)
-                || engine.profile.ancestry(kin).contains(&self.context.index)
-        })
+        if wanted && self.backlog.waiting() < self.pace.most_set_aside {
+            self.doorbell.rows.lock().pop_first()
+        } else {
+            None
+        }
     }
 
     fn note_loaded(&self) {
         let signals = self.context.signals();
         if signals.has_read(self.side)
             && !self.backlog.holds_bulk()
-            && self.doorbell.rows.lock().last().is_none_or(|row| priority_of(row) == Priority::Live)
+            && !has_bulk_rows(&self.doorbell)
             && !signals.loaded[self.side].swap(true, Ordering::SeqCst)
         {
             self.context.engine.pulse.beat();

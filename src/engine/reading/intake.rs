@@ -3,7 +3,7 @@
 use super::absence::keep_copies;
 use super::named::drop_void_keys;
 use crate::engine::Context;
-use crate::plan::{Clue, Link, Need, Work, triage};
+use crate::plan::{Clue, Link, Need, Work, lacks_key, triage};
 use crate::record::{Id, Presence, Record, Side};
 use crate::store::{Batch, Priority, StoreError};
 
@@ -48,7 +48,7 @@ pub async fn intake(
             state.graves(side).update(&mut batch, &record.id, |known| known.or(Some(Presence::Unseen)));
         }
         if busy || (need != Need::Nothing && note_queued(context, side, &record)) {
-            work.push(Work::Seen(record));
+            work.push(if lacks_key(side, &record, &links) { Work::Check(record.id) } else { Work::Seen(record) });
         }
     }
     state.enqueue(&mut batch, side, priority, work, context.now());

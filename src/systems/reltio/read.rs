@@ -1,8 +1,8 @@
 //! Reading. Scans come from an index that lags; reads by URI or crosswalk do not.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
+use foldhash::HashMap;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::Method;
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use crate::http::Call;
 use crate::record::{Id, Presence, Record, Text};
 use crate::retry::{Cause, Fault};
 use crate::systems::page_size::PageSize;
-use crate::systems::{Gap, Page, Window};
+use crate::systems::{Gap, Page, Window, in_order};
 
 const SELECT: &str = "uri,type,createdTime,updatedTime,endDate,attributes,crosswalks";
 const EVENTS_PAGE: &str = "2000";
@@ -134,7 +134,7 @@ impl Entities {
 
     pub(super) async fn by_uris(&self, ids: &[Id]) -> Result<Vec<Record>, Fault> {
         let mut missing: Vec<&Id> = ids.iter().filter(|id| could_be_id(id)).collect();
-        let mut records = HashMap::new();
+        let mut records = HashMap::default();
         // A bulk read may answer for fewer than it is given.
         while !missing.is_empty() {
             records.extend(self.in_bulk(&missing).await?.into_iter().map(|record| (record.id.clone(), record)));
@@ -146,8 +146,7 @@ impl Entities {
         }
         let singly = few_at_a_time(missing.into_iter().map(|id| self.by_uri(id)).collect()).await?;
         records.extend(singly.into_iter().flatten().map(|record| (record.id.clone(), record)));
-        let take = |id: &Id| records.get(id).cloned().unwrap_or_else(|| Record::absent(id.clone(), Presence::Unseen));
-        Ok(ids.iter().map(take).collect())
+        Ok(in_order(ids, records))
     }
 
     /// Leaves out every item that is not an entity: how a missing one is shown is not documented.

@@ -1,9 +1,9 @@
 //! Reading. Every page of changes is a fresh keyset query: a locator's later pages can show newer
 //! stamps than they were sorted by, and a position taken from one of those would skip rows.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use reqwest::Method;
 use serde::Deserialize;
 
@@ -13,7 +13,7 @@ use crate::http::Call;
 use crate::record::{Id, Millis, Presence, Record, Value, case_safe_id};
 use crate::retry::{Cause, Fault};
 use crate::systems::json::{self, Members};
-use crate::systems::{Gap, Page, Window};
+use crate::systems::{Gap, Page, Window, in_order};
 
 const IDS_PER_RETRIEVE: usize = 2000;
 const VALUES_PER_QUERY: usize = 200;
@@ -82,8 +82,10 @@ impl SObject {
         if next.is_some() && next.as_deref() == position {
             return Err(Fault::malformed("a page of changes ends where the one before it did"));
         }
-        let ids = rows.records.iter().map(|record| record.id.clone());
-        let records = if wide { self.retrieve(&ids.collect::<Vec<_>>()).await? } else { rows.records };
+        let mut records = rows.records;
+        if wide {
+            records = self.retrieve(&records.into_iter().map(|record| record.id).collect::<Vec<_>>()).await?;
+        }
         Ok(Page { records, next, ..Page::default() })
     }
 
@@ -111,7 +113,7 @@ impl SObject {
 
     pub(super) async fn retrieve(&self, ids: &[Id]) -> Result<Vec<Record>, Fault> {
         let sound: Vec<&Id> = ids.iter().filter(|id| case_safe_id(id).is_some()).collect();
-        let mut found = HashMap::new();
+        let mut found = HashMap::default();
         for ids in sound.chunks(IDS_PER_RETRIEVE) {
             let call = data_call(&self.options, Method::POST, &format!("composite/sobjects/{}", self.schema.name));
             let call = call.json(serde_json::json!({ "ids": ids, "fields": self.schema.selected }).to_string());
@@ -132,8 +134,7 @@ impl SObject {
             }
             found.insert(record.id.clone(), record);
         }
-        let take = |id: &Id| found.get(id).cloned().unwrap_or_else(|| Record::absent(id.clone(), Presence::Unseen));
-        Ok(ids.iter().map(take).collect())
+        Ok(in_order(ids, found))
     }
 
     pub(super) async fn by_link_field(&self, keys: &[Id]) -> Result<Vec<Option<Record>>, Fault> {
