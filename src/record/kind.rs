@@ -146,7 +146,7 @@ pub fn plain_decimal(text: &str) -> Option<Text> {
     text.parse::<f64>().ok()?;
     let number = text.parse::<BigDecimal>().ok()?;
     let modest = number.fractional_digit_count().unsigned_abs() <= MOST_DIGITS as u64;
-    modest.then(|| number.normalized().to_plain_string().into())
+    modest.then(|| number.normalized().to_plain_string()).filter(|plain| plain.len() <= MOST_DIGITS).map(Text::from)
 }
 
 fn is_plain_already(text: &str) -> bool {

@@ -100,3 +100,18 @@ async fn two_systems_that_keep_undoing_each_other_park_as_a_loop() {
     assert_eq!(world.failures().await[0]["code"], "LOOP");
     terminate(run).await;
 }
+
+#[tokio::test]
+async fn a_parked_conflict_is_shown_with_both_values_and_its_history_says_which_was_kept() {
+    let mut world = World::new().await;
+    world.set(r#"conflict = "ask""#);
+    let pair = world.linked().await;
+    world.crm.lock().edit(&pair.0, &[("Title", "Baker")]);
+    world.mdm.lock().edit(&pair.1, &[("Title", "Chef")]);
+    assert_eq!(world.sync_and_park().await, ["CONFLICT"]);
+    let shown = world.succeed(&["failures", "show", "acme-1"]).await;
+    assert!(shown.contains("Baker") && shown.contains("Chef"), "{shown}");
+    world.replay(&pair.0, &["--keep", "left"]).await;
+    world.sync().await;
+    assert!(world.succeed(&["failures", "show", "acme-1"]).await.contains("replayed to keep the left values"));
+}
