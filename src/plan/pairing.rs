@@ -26,8 +26,13 @@ impl Mapping {
     /// Everything that an unlinked record is indexed by. One that names a counterpart is never matched.
     pub fn clues(&self, side: Side, record: &Record) -> Vec<Clue> {
         let held = record.keys.iter().chain(&record.ended_keys).map(|id| Clue::holds(id));
-        let keys = (0..self.sync.match_keys.len()).flat_map(|key| self.match_clues(side, record, key));
+        let keys = self.all_match_clues(side, record);
         held.chain(self.sync.shares_ids().then(|| Clue::holds(&record.id))).chain(keys).collect()
+    }
+
+    /// Of every match key.
+    pub fn all_match_clues(&self, side: Side, record: &Record) -> impl Iterator<Item = Clue> {
+        (0..self.sync.match_keys.len()).flat_map(move |key| self.match_clues(side, record, key))
     }
 
     /// Empty if any part of the key is blank, or if the record is not there to be matched.

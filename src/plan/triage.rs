@@ -16,10 +16,10 @@ pub enum Need {
 
 /// `tried` is the digest on the record's ticket, if it has one.
 pub fn triage(mapping: &Mapping, side: Side, record: &Record, links: &[Link], tried: Option<Print>) -> Need {
-    match triage_queued(mapping, side, record, links, tried) {
-        _ if tried.is_none() && lacks_key(side, record, links) => Need::Read,
-        need => need,
+    if tried.is_none() && lacks_key(side, record, links) {
+        return Need::Read;
     }
+    triage_queued(mapping, side, record, links, tried)
 }
 
 /// It no longer holds an id that it was given, or was polled before it was given it.

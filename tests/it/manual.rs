@@ -10,7 +10,7 @@ use crate::world::{World, eventually, terminate};
 /// Prints each command that fails, and goes on.
 const WATCH: &str = "trap 'echo \"failed: $BASH_COMMAND\"' ERR\n";
 
-pub fn examples(page: &str, language: &str) -> Vec<String> {
+pub fn examples(page: impl AsRef<Path>, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
     text.split(&format!("```{language}\n")).skip(1).map(|block| block.split("```").next().unwrap().into()).collect()
 }

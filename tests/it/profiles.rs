@@ -73,8 +73,7 @@ fn every_profile_in_the_docs_loads() {
     for page in
         pages.chain([Path::new(ROOT).join("README.md")]).filter(|path| path.extension().is_some_and(|it| it == "md"))
     {
-        for block in std::fs::read_to_string(&page).unwrap().split("```toml\n").skip(1) {
-            let block = block.split("```").next().unwrap();
+        for block in crate::manual::examples(&page, "toml") {
             let mut whole: toml::Table =
                 figment::Figment::from(Toml::file(Path::new(ROOT).join("profiles/acme.toml"))).extract().unwrap();
             lay_over(&mut whole, REST_PARTS.parse().unwrap());

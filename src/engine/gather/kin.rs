@@ -7,16 +7,12 @@ use tokio::sync::OnceCell;
 use super::{Draft, Gatherer};
 use crate::engine::job::Found;
 use crate::engine::{Context, Trouble};
-use crate::plan::{Clue, Mapping};
+use crate::plan::Clue;
 use crate::record::{Id, Record, Side};
 use crate::retry::{Fault, code};
 use crate::store::Batch;
 
 const SUITORS_READ: usize = 4;
-
-fn match_clues(mapping: &Mapping, side: Side, record: &Record) -> Vec<Clue> {
-    (0..mapping.sync.match_keys.len()).flat_map(|key| mapping.match_clues(side, record, key)).collect()
-}
 
 impl Context {
     /// Offers a record that has just been created to the other sync's matching, which no poll would do in time.
@@ -24,7 +20,7 @@ impl Context {
         let kin = self.mapping.sync.kin.iter().map(|&kin| &self.engine.profile.syncs[kin]);
         for kin in kin.filter(|kin| !kin.match_keys.is_empty()) {
             let state = self.engine.store.sync(&kin.name);
-            for clue in match_clues(&self.mapping, Side::Left, source) {
+            for clue in self.mapping.all_match_clues(Side::Left, source) {
                 state.set_clue(batch, Side::Right, clue, created, true);
             }
         }
@@ -38,7 +34,7 @@ impl Gatherer<'_> {
             return;
         }
         for draft in self.drafts.iter_mut().filter(|draft| draft.is_seeking(&context.mapping)) {
-            let clues = match_clues(&context.mapping, Side::Left, &draft.situation.source);
+            let clues = context.mapping.all_match_clues(Side::Left, &draft.situation.source).collect();
             draft.case.keys = context.engine.key_claims.take(context.index, clues);
             if draft.case.keys.is_none() {
                 draft.case.found = Some(Found::Blocked);
@@ -103,7 +99,8 @@ impl Context {
 
     /// For each of these right records: whether an unlinked left record of `kin` names or matches it.
     async fn are_wanted(&self, kin: &Context, records: &[Record]) -> Result<Vec<bool>, Trouble> {
-        let clues_of = |it: &Record| [match_clues(&kin.mapping, Side::Right, it), vec![Clue::holds(&it.id)]].concat();
+        let clues_of =
+            |it: &Record| kin.mapping.all_match_clues(Side::Right, it).chain([Clue::holds(&it.id)]).collect();
         let clues: Vec<Vec<Clue>> = records.iter().map(clues_of).collect();
         let unlinked = self.clues.store.sync(&kin.state.name);
         let mut suitors = unlinked.indexed(Side::Left, &clues.concat(), SUITORS_READ).await?.concat();

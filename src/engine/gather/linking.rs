@@ -54,14 +54,13 @@ impl Gatherer<'_> {
     pub(super) fn await_heralds(&mut self) {
         let (context, engine) = (self.context, &self.context.engine);
         let by_match = (!context.mapping.sync.match_keys.is_empty()).then_some((context.index, self.side.other()));
-        let sync = &context.mapping.sync;
+        let own = &context.mapping.sync;
         let may_have_it = |&index: &usize| match self.side {
             Side::Left => engine.profile.syncs[index].successors.contains(&context.index),
-            Side::Right => sync.create.leaves(Side::Right) && sync.kin.contains(&index),
+            Side::Right => own.create.leaves(Side::Right) && own.kin.contains(&index),
         };
         let kin = (0..engine.syncs.len()).filter(may_have_it).filter(|&index| !engine.is_stuck(index));
-        let heralds: Vec<(usize, Side)> = kin.map(|index| (index, Side::Left)).chain(by_match).collect();
-        for (sync, side) in heralds.into_iter().filter(|_| !context.dry) {
+        for (sync, side) in kin.map(|index| (index, Side::Left)).chain(by_match).filter(|_| !context.dry) {
             let herald = &engine.syncs[sync].readers[side][Pass::Live];
             let polled_since = *herald.since.lock();
             for draft in self.drafts.iter_mut().filter(|draft| draft.case.job.queued_at > polled_since) {

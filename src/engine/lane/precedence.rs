@@ -18,23 +18,23 @@ impl Lane {
 
     /// Loading parents first spares every child a ticket and a second reading.
     fn parents_are_loaded(&self) -> bool {
-        let (engine, own) = (&self.context.engine, self.context.index);
         let mut parents = self.context.mapping.sync.fields.iter().filter_map(|field| field.references);
-        parents.all(|parent| {
-            engine.syncs[parent].is_loaded()
-                || engine.is_stuck(parent)
-                || engine.profile.ancestry(parent).contains(&own)
-        })
+        parents.all(|parent| self.context.engine.syncs[parent].is_loaded() || self.would_wait_in_vain(parent))
     }
 
     /// Until the earlier sync has linked its records, a match for one of them may or may not be taken up.
     fn kin_is_loaded(&self) -> bool {
         let (engine, sync) = (&self.context.engine, &self.context.mapping.sync);
-        sync.kin.iter().filter(|kin| self.side == Side::Right && !sync.successors.contains(kin)).all(|&kin| {
-            engine.syncs[kin].loaded.left.load(Ordering::SeqCst)
-                || engine.is_stuck(kin)
-                || engine.profile.ancestry(kin).contains(&self.context.index)
-        })
+        sync.kin
+            .iter()
+            .filter(|kin| self.side == Side::Right && !sync.successors.contains(kin))
+            .all(|&kin| engine.syncs[kin].loaded.left.load(Ordering::SeqCst) || self.would_wait_in_vain(kin))
+    }
+
+    /// That sync cannot run, or is waiting for this one.
+    fn would_wait_in_vain(&self, sync: usize) -> bool {
+        let engine = &self.context.engine;
+        engine.is_stuck(sync) || engine.profile.ancestry(sync).contains(&self.context.index)
     }
 
     /// Two lanes that match the same pairs at once thin each other's batches, and each thin batch costs whole calls.

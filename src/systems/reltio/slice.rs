@@ -119,10 +119,13 @@ impl Entities {
             let cleared =
                 write.values.iter().filter(|(column, value)| value.is_blank() && sibling.columns.contains(column));
             let cleared: Vec<&Path> = cleared.map(|(column, _)| &self.schema.paths[*column]).collect();
+            if cleared.is_empty() {
+                continue;
+            }
             let attributes: BTreeSet<&str> = cleared.iter().map(|path| path.attribute()).collect();
             let live = entity.crosswalks.iter().flatten().filter(|it| it.is_of(source, table) && !it.is_ended(now));
             let keyed = live.filter_map(|it| Some((it, it.value.and_then(json::text)?)));
-            for (crosswalk, key) in keyed.filter(|(_, key)| !cleared.is_empty() && (self.keys)(key) != write.key) {
+            for (crosswalk, key) in keyed.filter(|(_, key)| (self.keys)(key) != write.key) {
                 let slice = Slice::of(entity, [crosswalk]);
                 for attribute in &attributes {
                     let values =
