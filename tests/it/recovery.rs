@@ -16,7 +16,7 @@ use wiremock::matchers::path_regex;
 use wiremock::{Mock, Request};
 
 use crate::mock::{self, answer, json_fixture, param, reply, requests};
-use crate::world::{World, eventually, terminate};
+use crate::world::{World, eventually, next_second, terminate};
 
 #[tokio::test]
 async fn a_resync_finds_what_no_poll_shows_by_id_by_time_or_in_all() {
@@ -43,8 +43,7 @@ async fn a_resync_finds_what_no_poll_shows_by_id_by_time_or_in_all() {
 async fn a_backup_made_while_running_restores_with_no_edit_lost_and_no_duplicate() {
     let world = World::new().await;
     let pairs = [world.linked().await, world.linked().await, world.linked().await];
-    // Stamps are whole seconds, and within one it rightly cannot tell which side changed last.
-    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    next_second().await;
     let run = world.start().await;
     world.succeed(&["backup", "copy.gz"]).await;
     assert_eq!(world.cli(&["restore", "copy.gz", "--replace"]).await.code, 1, "not while it runs");

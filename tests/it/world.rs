@@ -37,7 +37,18 @@ pub struct World {
     pub mdm: Sandbox<Hub>,
     pub profile: String,
     pub env: Vec<(&'static str, String)>,
-    home: tempfile::TempDir,
+    home: Home,
+}
+
+/// A test that fails shows what `run` had logged, since the folder goes with it.
+struct Home(tempfile::TempDir);
+
+impl Drop for Home {
+    fn drop(&mut self) {
+        if let Some(log) = std::thread::panicking().then(|| std::fs::read(self.0.path().join("log")).ok()).flatten() {
+            eprintln!("the end of the log:\n{}", String::from_utf8_lossy(&log[log.len().saturating_sub(6000)..]));
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -55,7 +66,7 @@ impl World {
         std::fs::create_dir(home.path().join("profiles")).unwrap();
         let env =
             vec![("SF_URL", crm.url.clone()), ("SF_CLIENT_ID", CLIENT_ID.into()), ("SF_SECRET", CLIENT_SECRET.into())];
-        Self { crm, mdm, profile, env, home }
+        Self { crm, mdm, profile, env, home: Home(home) }
     }
 
     /// With one person, "Lee", who began in Salesforce and is in sync. Gives both ids.
@@ -67,7 +78,7 @@ impl World {
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.home.path().join(name)
+        self.home.0.path().join(name)
     }
 
     pub fn replace(&mut self, old: &str, new: &str) {
@@ -93,7 +104,7 @@ impl World {
     pub fn command(&self, program: &str, words: &[&str]) -> Command {
         self.save();
         let mut command = Command::new(program);
-        command.args(words).current_dir(self.home.path()).kill_on_drop(true).stdin(Stdio::null());
+        command.args(words).current_dir(self.home.0.path()).kill_on_drop(true).stdin(Stdio::null());
         command.env_clear().env("USER", "steward").env("TZ", "Asia/Kolkata").env("RUST_LOG", "trace");
         command.envs(self.env.iter().cloned());
         command
@@ -243,6 +254,11 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
         }
     };
     tokio::time::timeout(PATIENCE, wait).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"));
+}
+
+/// Stamps are whole seconds. Within one, a restored state rightly cannot tell which side changed last, and asks.
+pub async fn next_second() {
+    tokio::time::sleep(Duration::from_secs(1)).await;
 }
 
 pub async fn signal(child: &Child, name: &str) {

@@ -9,7 +9,7 @@ use tokio::process::Child;
 
 use super::free_port;
 use super::postgres::Postgres;
-use crate::world::{World, client, eventually, signal, terminate, text};
+use crate::world::{World, client, eventually, next_second, signal, terminate, text};
 
 const TENANTS: usize = 4;
 const RECORDS: u64 = 20;
@@ -201,6 +201,7 @@ async fn every_worker_answers_for_every_tenant() {
 async fn a_backup_moves_a_deployment_to_postgres_and_back() {
     let mut world = World::new().await;
     let pair = world.linked().await;
+    next_second().await;
     world.refuse_title("Bad");
     world.mdm.lock().add("Individual", &[("LastName", "Kim"), ("Title", "Bad")]);
     world.sync_and_park().await;
