@@ -93,16 +93,7 @@ pub async fn restore(
     let mut loading: Option<Loading> = None;
     while let Some(entry) = reader.next_entry().map_err(about(path))? {
         match (entry, &mut loading) {
-            (Entry::Users(users), _) if with_users => {
-                home.users()
-                    .change(|rows| {
-                        // Putting older ones back would revive a withdrawn token.
-                        if rows.is_empty() {
-                            rows.clone_from(&users)
-                        }
-                    })
-                    .await?;
-            }
+            (Entry::Users(users), _) if with_users && !users.is_empty() => home.users().seed(&users).await?,
             (Entry::Tenant(name, backup_at), _) => {
                 Loading::finish(loading.take()).await?;
                 if tenants.contains(&name) {

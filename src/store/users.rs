@@ -1,5 +1,7 @@
 //! Who may use the API and the console. Only a hash of each token is kept.
 
+use std::fs::File;
+
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -48,6 +50,9 @@ pub trait UserBook: Send + Sync {
 
     /// False if they are no longer `old`.
     async fn swap(&self, old: &[UserRow], new: &[UserRow]) -> Result<bool, StoreError>;
+
+    /// Does nothing if there have ever been any: putting older ones back would revive a withdrawn token.
+    async fn seed(&self, rows: &[UserRow]) -> Result<(), StoreError>;
 }
 
 impl dyn UserBook + '_ {
@@ -79,7 +84,7 @@ impl dyn UserBook + '_ {
     }
 
     /// False if it changed nothing.
-    pub(super) async fn change(&self, change: impl Fn(&mut Vec<UserRow>)) -> Result<bool, StoreError> {
+    async fn change(&self, change: impl Fn(&mut Vec<UserRow>)) -> Result<bool, StoreError> {
         loop {
             let old = self.rows().await?;
             let mut new = old.clone();
@@ -103,12 +108,27 @@ impl UserBook for Folder {
     }
 
     async fn swap(&self, old: &[UserRow], new: &[UserRow]) -> Result<bool, StoreError> {
-        let lock = self.lock_file(USERS_LOCK).map_err(StoreError::new)?;
-        lock.lock()?;
+        let _lock = self.lock_users()?;
         let is_same = self.rows().await? == old;
         if is_same {
-            self.write(USERS_FILE, serde_json::json!(new).to_string().as_bytes()).map_err(StoreError::new)?;
+            self.write_users(new)?;
         }
         Ok(is_same)
+    }
+
+    async fn seed(&self, rows: &[UserRow]) -> Result<(), StoreError> {
+        let _lock = self.lock_users()?;
+        if self.0.join(USERS_FILE).try_exists()? { Ok(()) } else { self.write_users(rows) }
+    }
+}
+
+impl Folder {
+    fn lock_users(&self) -> Result<File, StoreError> {
+        let lock = self.lock_file(USERS_LOCK).map_err(StoreError::new)?;
+        Ok(lock.lock().map(|()| lock)?)
+    }
+
+    fn write_users(&self, rows: &[UserRow]) -> Result<(), StoreError> {
+        self.write(USERS_FILE, serde_json::json!(rows).to_string().as_bytes()).map_err(StoreError::new)
     }
 }

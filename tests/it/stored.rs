@@ -81,4 +81,8 @@ async fn a_restore_revives_no_withdrawn_token() {
     world.succeed(&["restore", "--replace", kept("backup.gz").to_str().unwrap()]).await;
     let users = world.report(&["users", "list"]).await;
     assert_eq!((&users[0]["name"], &users[1]), (&json!("bo"), &json!(null)));
+
+    world.succeed(&["users", "remove", "bo"]).await;
+    world.succeed(&["restore", "--replace", kept("backup.gz").to_str().unwrap()]).await;
+    assert_eq!(world.report(&["users", "list"]).await, json!([]));
 }

@@ -26,7 +26,7 @@ const CONNECTIONS: usize = 8;
 /// Any number, as long as every release uses the same.
 const MIGRATION_LOCK: i64 = 0x74616e64656d;
 /// Each runs once, in order. One that has been released is never changed.
-const MIGRATIONS: [&str; 1] = [include_str!("1-tables.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("1-tables.sql"), include_str!("2-first-users.sql")];
 
 pub struct Database {
     server: Server,
@@ -137,7 +137,13 @@ impl UserBook for Database {
 
     async fn swap(&self, old: &[UserRow], new: &[UserRow]) -> Result<bool, StoreError> {
         let [old, new] = [old, new].map(|rows| serde_json::json!(rows).to_string());
-        let sql = "UPDATE tandem_users SET users = $2 WHERE users::jsonb = $1::text::jsonb RETURNING 1";
+        let sql =
+            "UPDATE tandem_users SET users = $2, has_changed = true WHERE users::jsonb = $1::text::jsonb RETURNING 1";
         Ok(!query(&self.pool, sql, &[&old, &new]).await?.is_empty())
+    }
+
+    async fn seed(&self, rows: &[UserRow]) -> Result<(), StoreError> {
+        let sql = "UPDATE tandem_users SET users = $1, has_changed = true WHERE NOT has_changed";
+        query(&self.pool, sql, &[&serde_json::json!(rows).to_string()]).await.map(drop)
     }
 }

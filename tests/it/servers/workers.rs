@@ -230,6 +230,25 @@ async fn a_backup_moves_a_deployment_to_postgres_and_back() {
     assert_eq!(text(&world.failures().await[0]["id"]), "acme-1");
 }
 
+#[tokio::test]
+#[ignore = "needs tests/with-servers"]
+async fn users_from_the_first_tables_are_kept_and_a_restore_revives_none() {
+    let mut world = World::new().await;
+    let postgres = world.use_postgres().await;
+    world.succeed(&["users", "add", "ada"]).await;
+    world.succeed(&["backup", "with-ada"]).await;
+    world.succeed(&["users", "add", "bo"]).await;
+    let undo = "ALTER TABLE tandem_users DROP COLUMN has_changed; DELETE FROM tandem_migrations WHERE version > 1";
+    postgres.execute(undo).await;
+    for (leavers, left) in [(&[][..], 2), (&["ada", "bo"], 0)] {
+        for name in leavers {
+            world.succeed(&["users", "remove", name]).await;
+        }
+        world.succeed(&["restore", "with-ada", "--replace"]).await;
+        assert_eq!(world.report(&["users", "list"]).await.as_array().unwrap().len(), left);
+    }
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs tests/with-servers"]
 async fn a_worker_that_cannot_renew_stops_calling() {
