@@ -75,7 +75,7 @@ impl Planner<'_> {
     }
 
     fn unlinked(&mut self) {
-        let Situation { side, source, doubts, ambiguous, contested, .. } = self.situation;
+        let Situation { side, source, doubts, ambiguous, contested, suitors, .. } = self.situation;
         let buried = source.keys.is_empty() && !source.ended_keys.is_empty();
         if !source.is_live() || buried || !self.mapping.in_scope(*side, source) {
             return;
@@ -85,6 +85,7 @@ impl Planner<'_> {
         // An approval covers the creates that the person could know of, and not the one that it leads to.
         let waiver = self.situation.answer.as_ref().filter(|_| asked || self.situation.approves(code::OUTCOME_UNKNOWN));
         let is_waived = |doubt: &Unconfirmed| waiver.is_some_and(|answer| doubt.at < answer.at);
+        let is_wanted = self.mapping.sync.create.leaves(*side) && !self.situation.belongs_to_kin;
         if !contested.is_empty() {
             self.wait_for_link(*side, &source.id);
         } else if let Some(chosen) = self.situation.answer.as_ref().and_then(|answer| answer.link.as_ref()) {
@@ -102,8 +103,10 @@ impl Planner<'_> {
             self.hold(code::OUTCOME_UNKNOWN, message);
         } else if waiver.is_none() && self.may_predate_restore() {
             self.hold(code::OUTCOME_UNKNOWN, "the state is from a backup, and this may have been created since; if it is not there, a replay creates it");
-        } else if asked || (self.mapping.sync.create.leaves(*side) && !self.situation.belongs_to_kin) {
+        } else if asked || (is_wanted && suitors.is_empty()) {
             self.create(None);
+        } else if is_wanted {
+            self.plan.waits.extend_from_slice(suitors);
         }
     }
 

@@ -28,6 +28,8 @@ pub struct Situation {
     pub in_cycle: bool,
     /// Another sync has its counterpart, so this one makes none.
     pub belongs_to_kin: bool,
+    /// Another sync's records that may take it. Whether one does is known only once they are linked.
+    pub suitors: Vec<Parent>,
     /// It has been parked as a create that may exist already.
     pub was_in_doubt: bool,
 }
@@ -131,6 +133,7 @@ impl Situation {
             refused: Vec::new(),
             in_cycle: false,
             belongs_to_kin: false,
+            suitors: Vec::new(),
             was_in_doubt: false,
         }
     }

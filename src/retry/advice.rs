@@ -16,7 +16,7 @@ pub fn of(code: &str) -> &'static str {
             "Add the value to the field's `values` in the profile and replay, or correct the record."
         }
         code::CREATE_ONLY_FIELD => "Undo the edit in the source, or map the field with on = \"create\".",
-        code::WAITING_FOR_LINK => "See to the record that it refers to. It follows by itself once that one is linked.",
+        code::WAITING_FOR_LINK => "See to the record that it waits for. It follows by itself once that one is linked.",
         code::WAITING_FOR_SYNC => "Put the sync that it names right. This then follows by itself.",
         code::LOOP => "A trigger or a rule keeps changing the field back. Find it, stop it, and replay.",
         code::NOT_MERGEABLE => {

@@ -168,6 +168,21 @@ async fn an_entity_that_a_lead_passes_over_for_a_better_match_becomes_a_contact(
 }
 
 #[tokio::test]
+async fn entities_wait_for_a_lead_that_could_be_either_and_the_one_not_chosen_becomes_a_contact() {
+    let world = with_leads().await;
+    let lead = world.crm.lock().add("Lead", &person("lee@example.com"));
+    let [chosen, other] = [(); 2].map(|()| world.mdm.lock().add("Individual", &person("lee@example.com")));
+    world.sync_and_park().await;
+    let waiting = world.report(&["failures", "list", "--retrying"]).await.to_string();
+    assert_eq!((waiting.matches(&format!("waits for {lead} to")).count(), counts(&world)), (2, [1, 0, 2]));
+
+    world.replay(&lead, &["--link", &chosen]).await;
+    world.sync().await;
+    assert_eq!(counts(&world), [1, 1, 2]);
+    assert_eq!(world.crm.lock().all("Contact")[0]["Reltio_Id__c"], other);
+}
+
+#[tokio::test]
 async fn a_clear_of_a_one_way_field_leaves_another_records_value() {
     let mut world = with_leads().await;
     world.profile = world.profile.replace(r#"right = "Title" }"#, r#"right = "Title", direction = "to_right" }"#);

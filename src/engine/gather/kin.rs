@@ -1,18 +1,27 @@
 //! Syncs whose left records stand for the same people, as Leads and Contacts do. They share the right side's
 //! records, so none makes a second one for a person, nor gives a record to a person whom another has.
 
-use foldhash::HashSet;
+use std::collections::BTreeSet;
+
+use foldhash::HashMap;
 use tokio::sync::OnceCell;
 
 use super::{Draft, Gatherer};
 use crate::engine::job::Found;
 use crate::engine::{Context, Trouble};
-use crate::plan::Clue;
+use crate::plan::{Clue, Parent};
 use crate::record::{Id, Record, Side};
 use crate::retry::{Fault, code};
 use crate::store::Batch;
 
 const SUITORS_READ: usize = 4;
+
+/// The unlinked left records of another sync that may take one right record.
+struct Suitors {
+    is_named: bool,
+    /// They share a key with it, and may yet prefer another.
+    matching: BTreeSet<Id>,
+}
 
 impl Context {
     /// Offers a record that has just been created to the other sync's matching, which no poll would do in time.
@@ -87,28 +96,42 @@ impl Context {
         let ids: Vec<Id> = seekers.iter().map(|draft| draft.case.job.id.clone()).collect();
         let records = kin.objects.right.read(&ids).await.map_err(|fault| Trouble::Read(Side::Right, fault))?;
         // The index is asked first: a record leaves it in the commit that links it.
-        let wanted = self.are_wanted(kin, &records).await?;
+        let wanted = self.suitors_of(kin, &records).await?;
         let links = kin.state.links_of(Side::Right, &ids).await?;
-        for (((draft, record), is_wanted), links) in seekers.into_iter().zip(records).zip(wanted).zip(links) {
+        for (((draft, record), suitors), links) in seekers.into_iter().zip(records).zip(wanted).zip(links) {
+            if !kin.mapping.in_scope(Side::Right, &record) {
+                continue;
+            }
             let is_held = !(links.is_empty() && record.keys.is_empty() && record.ended_keys.is_empty());
-            draft.situation.belongs_to_kin =
-                kin.mapping.in_scope(Side::Right, &record) && (goes_first || is_wanted || is_held);
+            // A dry run links nothing, so it has nothing to wait for.
+            let is_taken = suitors.is_named || (self.dry && !suitors.matching.is_empty());
+            draft.situation.belongs_to_kin = goes_first || is_held || is_taken;
+            let parent = |id| Parent { sync: index, side: Side::Left, id };
+            draft.situation.suitors.extend(suitors.matching.into_iter().map(parent));
         }
         Ok(())
     }
 
-    /// For each of these right records: whether an unlinked left record of `kin` names or matches it.
-    async fn are_wanted(&self, kin: &Context, records: &[Record]) -> Result<Vec<bool>, Trouble> {
-        let clues_of =
-            |it: &Record| kin.mapping.all_match_clues(Side::Right, it).chain([Clue::holds(&it.id)]).collect();
-        let clues: Vec<Vec<Clue>> = records.iter().map(clues_of).collect();
+    async fn suitors_of(&self, kin: &Context, records: &[Record]) -> Result<Vec<Suitors>, Trouble> {
+        let keys_of = |it: &Record| kin.mapping.all_match_clues(Side::Right, it).collect();
+        let keys: Vec<Vec<Clue>> = records.iter().map(keys_of).collect();
+        let clues: Vec<Clue> = records.iter().map(|it| Clue::holds(&it.id)).chain(keys.concat()).collect();
         let unlinked = self.clues.store.sync(&kin.state.name);
-        let mut suitors = unlinked.indexed(Side::Left, &clues.concat(), SUITORS_READ).await?.concat();
-        suitors.sort_unstable();
-        suitors.dedup();
+        let mut ids = unlinked.indexed(Side::Left, &clues, SUITORS_READ).await?.concat();
+        ids.sort_unstable();
+        ids.dedup();
         // The index may be stale.
-        let suitors = kin.objects.left.read(&suitors).await.map_err(|fault| Trouble::Read(Side::Left, fault))?;
-        let offered: HashSet<Clue> = suitors.iter().flat_map(|it| kin.mapping.clues(Side::Left, it)).collect();
-        Ok(clues.iter().map(|clues| clues.iter().any(|clue| offered.contains(clue))).collect())
+        let suitors = kin.objects.left.read(&ids).await.map_err(|fault| Trouble::Read(Side::Left, fault))?;
+        let mut offered: HashMap<Clue, Vec<Id>> = HashMap::default();
+        for (suitor, links) in suitors.iter().zip(kin.state.links_of(Side::Left, &ids).await?) {
+            for clue in kin.mapping.clues(Side::Left, suitor) {
+                offered.entry(clue).or_default().extend(links.is_empty().then(|| suitor.id.clone()));
+            }
+        }
+        let suitors_of = |(record, keys): (&Record, &Vec<Clue>)| Suitors {
+            is_named: offered.contains_key(&Clue::holds(&record.id)),
+            matching: keys.iter().filter_map(|key| offered.get(key)).flatten().cloned().collect(),
+        };
+        Ok(records.iter().zip(&keys).map(suitors_of).collect())
     }
 }
