@@ -8,12 +8,13 @@ use tokio::sync::{OnceCell, RwLock};
 
 use super::claims::Claims;
 use super::drift::SchemaWatch;
+use super::layout::Fitted;
 use super::relay::Relay;
 use super::{Engine, Remote, SyncSignals, layout};
 use crate::plan::{Allowance, Mapping, Moment, Parents, Restored};
 use crate::record::{Heft, Id, Millis, Print, Side, Sides};
 use crate::retry::{Fault, Then, code};
-use crate::store::{StoreError, SyncState};
+use crate::store::{Layout, StoreError, SyncState};
 use crate::systems::{Object, id_spelling};
 
 pub struct Context {
@@ -72,12 +73,25 @@ impl Context {
         let state = engine.store.sync(&sync.name);
         let stored = layout::stored(&engine.profile, sync, &state).await?;
         let (left, right) = futures_util::try_join!(engine.open(index, Side::Left), engine.open(index, Side::Right))?;
-        let (objects, was_rebound) = (Sides { left, right }, stored.was_rebound);
-        let fitted = layout::fit(stored, sync, Sides::from_fn(|side| objects[side].columns()), &state);
-        let (mapping, fitted) = fitted.map_err(|why| Trouble::Unfit(Fault::local(code::SCHEMA_MISMATCH, why)))?;
+        let (context, fitted) = Self::over(engine, index, stored, Sides { left, right }, dry).await?;
         if !dry {
             fitted.commit(&state).await?;
         }
+        context.heed_restore().await.map(|()| context)
+    }
+
+    /// Also gives what must change in the state for it to fit the mapping.
+    pub(super) async fn over(
+        engine: &Arc<Engine>,
+        index: usize,
+        stored: Layout,
+        objects: Sides<Arc<dyn Object>>,
+        dry: bool,
+    ) -> Result<(Self, Fitted), Trouble> {
+        let sync = &engine.profile.syncs[index];
+        let (state, was_rebound) = (engine.store.sync(&sync.name), stored.was_rebound);
+        let fitted = layout::fit(stored, sync, Sides::from_fn(|side| objects[side].columns()), &state);
+        let (mapping, fitted) = fitted.map_err(|why| Trouble::Unfit(Fault::local(code::SCHEMA_MISMATCH, why)))?;
         let context = Self {
             restored: Mutex::default(),
             engine: engine.clone(),
@@ -97,7 +111,7 @@ impl Context {
             queued: Mutex::default(),
             state,
         };
-        context.heed_restore().await.map(|()| context)
+        Ok((context, fitted))
     }
 
     pub fn remote(&self, side: Side) -> &Remote {

@@ -51,7 +51,11 @@ impl Remote {
     }
 
     pub fn pause_reason(&self) -> Option<String> {
-        self.pause.lock().as_ref().map(|(fault, _)| fault.to_string())
+        self.pause_fault().map(|fault| fault.to_string())
+    }
+
+    pub(super) fn pause_fault(&self) -> Option<Fault> {
+        self.pause.lock().as_ref().map(|(fault, _)| fault.clone())
     }
 
     /// A person's pause, which no probe lifts. Without a reason it ends, and so does any other pause.

@@ -12,10 +12,18 @@ pub struct Fitted {
     /// The sides whose queued values are in an order that no longer holds.
     shuffled: Vec<Side>,
     changes: Batch,
+    schemas: Sides<Vec<Column>>,
 }
 
 impl Fitted {
-    pub async fn commit(self, state: &SyncState) -> Result<(), StoreError> {
+    pub fn changes_nothing(&self) -> bool {
+        self.changes.is_empty()
+    }
+
+    pub async fn commit(mut self, state: &SyncState) -> Result<(), StoreError> {
+        if state.schemas().get(b"").await?.as_ref() != Some(&self.schemas) {
+            state.schemas().put(&mut self.changes, b"", &self.schemas);
+        }
         for side in self.shuffled {
             state.drop_queued_values(side, |_| true).await?;
             state.rewind_copies(side).await?;
@@ -101,7 +109,7 @@ pub fn fit(
         state.layout().put(&mut changes, b"", &new);
     }
     let shuffled = Side::BOTH.into_iter().filter(|&side| new.columns[side] != old.columns[side]).collect();
-    Ok((mapping, Fitted { shuffled, changes }))
+    Ok((mapping, Fitted { shuffled, changes, schemas: Sides::from_fn(|side| schemas[side].to_vec()) }))
 }
 
 /// Each thing that could give a record that has not changed something to send.

@@ -17,6 +17,7 @@ mod layout;
 pub mod notify;
 mod once;
 mod orders;
+mod outage;
 mod pace;
 mod pulse;
 mod reading;

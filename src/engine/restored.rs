@@ -7,9 +7,15 @@ use super::{Context, Pass};
 use crate::plan::Restored;
 use crate::record::{Side, Sides};
 use crate::retry::{Fault, code};
-use crate::store::{Batch, History, Priority, StoreError, queued_at};
+use crate::store::{Batch, History, Priority, StoreError, SyncState, queued_at};
 
 const CHECK: Duration = Duration::from_millis(200);
+
+/// Whether the state was restored, and this sync has yet to catch up.
+pub async fn is_due(state: &SyncState) -> Result<bool, StoreError> {
+    let Some(restore) = state.store.restores().get(b"").await? else { return Ok(false) };
+    Ok(state.caught_up().get(b"").await? != Some(restore.at))
+}
 
 impl Context {
     /// Before the pollers start.
@@ -20,7 +26,7 @@ impl Context {
             let message = "a restore into this state did not finish; run it again, with --replace";
             return Err(super::Trouble::Unfit(Fault::local(code::STATE_ERROR, message)));
         }
-        if state.caught_up().get(b"").await? == Some(restore.at) || self.mapping.sync.is_mirror {
+        if !is_due(state).await? || self.mapping.sync.is_mirror {
             return Ok(());
         }
         let time = |side: Side| self.remote(side).api.time();

@@ -15,7 +15,7 @@ use super::health::patience;
 use super::lane::Lane;
 use super::reading::poller;
 use super::survey::reconcile;
-use super::{Context, Engine, Pass, Trouble, orders, restored, retention, round, waiters};
+use super::{Context, Engine, Pass, Trouble, orders, outage, restored, retention, round, waiters};
 use crate::record::Side;
 use crate::retry::Fault;
 use crate::store::StoreError;
@@ -161,7 +161,7 @@ impl Engine {
 
     async fn run_sync(self: Arc<Self>, index: usize, stop: CancellationToken) -> Result<(), Trouble> {
         let opening = async {
-            self.pulse.until(|| self.paused_remote(index).is_none()).await;
+            outage::outlast(&self, index).await?;
             self.store.settled().await;
             let context = Context::open(&self, index, false).await?;
             for side in Side::BOTH {

@@ -3,13 +3,14 @@
 use bigdecimal::BigDecimal;
 use compact_str::{ToCompactString, format_compact};
 use jiff::civil;
+use serde::{Deserialize, Serialize};
 
 use super::{Millis, Print, Text, Value};
 
 /// Longer numbers, and larger exponents, would cost memory out of all proportion to their text.
 const MOST_DIGITS: usize = 400;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// The system gave no type. It is compared like its counterpart, and takes any text.
     Untyped,

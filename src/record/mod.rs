@@ -73,7 +73,7 @@ impl Record {
 }
 
 /// A field of one object, as its system describes it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
     pub kind: Kind,

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::rows::{Checkpoint, ConflictRow, Counts, Flight, History, Intent, Layout, Success, TicketKey, Waiter};
 use super::{Batch, Key, Store, Table};
 use crate::plan::{Allowance, Link, Restored, Unconfirmed, Work};
-use crate::record::{Id, Millis, Presence, Record, Side};
+use crate::record::{Column, Id, Millis, Presence, Record, Side, Sides};
 use crate::retry::Ticket;
 
 /// The name of the checkpoint of a side's history.
@@ -38,6 +38,11 @@ impl SyncState {
 
     pub fn layout(&self) -> Table<Layout> {
         Table::json(&self.store, self.prefix(b"m"))
+    }
+
+    /// The mapped fields, as each system last described them. It sorts with the layout, and is wiped with it.
+    pub fn schemas(&self) -> Table<Sides<Vec<Column>>> {
+        Table::json(&self.store, self.prefix(b"ms"))
     }
 
     pub fn counts(&self) -> Table<Counts> {

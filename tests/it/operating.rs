@@ -13,21 +13,55 @@ async fn state_of(world: &World, system: usize) -> Json {
     world.report(&["status"]).await["tenants"][0]["systems"][system].clone()
 }
 
+async fn pending(world: &World) -> u64 {
+    world.report(&["status"]).await["tenants"][0]["syncs"][0]["pending"].as_u64().unwrap()
+}
+
+#[tokio::test]
+async fn a_start_during_an_outage_of_either_system_stores_the_other_sides_changes() {
+    let world = World::new().await;
+    let pair = world.linked().await;
+    for (down, title) in [(1, "Boss"), (0, "Chef")] {
+        let weather = move |system: usize| move |_: &_| (system == down).then_some(Mishap::Refuse(503));
+        world.crm.set_weather(weather(0));
+        world.mdm.set_weather(weather(1));
+        let run = world.start().await;
+        eventually("the pause", async || state_of(&world, down).await["state"] == "paused").await;
+        match down {
+            1 => world.crm.lock().edit(&pair.0, &[("Title", title)]),
+            _ => world.mdm.lock().edit(&pair.1, &[("Title", title)]),
+        };
+        eventually("the edit to be stored", async || pending(&world).await > 0).await;
+        world.crm.set_weather(|_| None);
+        world.mdm.set_weather(|_| None);
+        eventually("the edit", async || world.both(&pair, "Title") == [title; 2] && pending(&world).await == 0).await;
+        terminate(run).await;
+    }
+    assert_eq!((world.failures().await.len(), world.conflicts().await), (0, serde_json::json!([])));
+}
+
+#[tokio::test]
+async fn a_field_that_is_mapped_during_a_pause_is_filled_in_after_it() {
+    let mut world = World::new().await;
+    let pair = world.linked().await;
+    world.crm.lock().edit(&pair.0, &[("FirstName", "Ann"), ("Title", "Boss")]);
+    world.succeed(&["pause", "mdm"]).await;
+    world.map(r#"{ left = "FirstName", right = "FirstName" }"#);
+    let run = world.start().await;
+    world.succeed(&["resume"]).await;
+    let arrived = async || ["FirstName", "Title"].map(|it| world.both(&pair, it)) == [["Ann"; 2], ["Boss"; 2]];
+    eventually("both fields", arrived).await;
+    terminate(run).await;
+}
+
 #[tokio::test]
 async fn a_pause_by_hand_makes_no_call_outlasts_a_restart_and_ends_only_with_resume() {
     let world = World::new().await;
     let pair = world.linked().await;
     let run = world.start().await;
-    // A sync that has not yet read both schemas reads nothing while either system is paused.
-    world.crm.lock().edit(&pair.0, &[("Title", "Chef")]);
-    eventually("it to be running", async || world.both(&pair, "Title") == ["Chef"; 2]).await;
-    eventually("it to rest", async || world.report(&["status"]).await["tenants"][0]["syncs"][0]["pending"] == 0).await;
     world.succeed(&["pause", "mdm", "--reason", "an upgrade"]).await;
     world.crm.lock().edit(&pair.0, &[("Title", "Boss")]);
-    eventually("the edit to be stored", async || {
-        world.report(&["status"]).await["tenants"][0]["syncs"][0]["pending"] == 1
-    })
-    .await;
+    eventually("the edit to be stored", async || pending(&world).await > 0).await;
     terminate(run).await;
     let calls = world.mdm.traffic().calls;
     assert_eq!(world.cli(&["run", "--once"]).await.code, 1);
