@@ -70,8 +70,12 @@ async fn open(engine: &Arc<Engine>, index: usize, paused: Side, reason: Fault) -
     }
     let unreached: Arc<dyn Object> = Arc::new(Unreached { columns, reason });
     let objects = Sides::from(paused, unreached, engine.open(index, paused.other()).await?);
-    let (context, fitted) = Context::over(engine, index, stored, objects, false).await?;
-    Ok(fitted.changes_nothing().then_some(context))
+    match Context::over(engine, index, stored, objects, false).await {
+        Ok((context, fitted)) => Ok(fitted.changes_nothing().then_some(context)),
+        // The paused side's schema may have changed too.
+        Err(Trouble::Unfit(_)) => Ok(None),
+        Err(trouble) => Err(trouble),
+    }
 }
 
 #[async_trait]

@@ -125,6 +125,11 @@ fn close(context: &Context, ticket: &Ticket, message: &str, batch: &mut Batch) {
     state.waiters(ticket.source).delete(batch, &ticket.record);
     for (side, id) in &ticket.related {
         state.enqueue(batch, *side, Priority::Live, vec![Work::Retry(id.clone())], now);
+        // Another sync may be waiting to see whether this record takes that one.
+        for &kin in context.mapping.sync.kin.iter().filter(|_| (ticket.source, *side) == (Side::Left, Side::Right)) {
+            let kin = state.store.sync(&context.engine.profile.syncs[kin].name);
+            kin.enqueue(batch, *side, Priority::Live, vec![Work::Retry(id.clone())], now);
+        }
     }
 }
 

@@ -183,6 +183,17 @@ async fn entities_wait_for_a_lead_that_could_be_either_and_the_one_not_chosen_be
 }
 
 #[tokio::test]
+async fn entities_that_wait_for_a_lead_become_contacts_once_it_is_deleted() {
+    let world = with_leads().await;
+    let lead = world.crm.lock().add("Lead", &person("lee@example.com"));
+    (0..2).for_each(|_| drop(world.mdm.lock().add("Individual", &person("lee@example.com"))));
+    world.sync_and_park().await;
+    world.crm.lock().delete(&lead);
+    world.sync().await;
+    assert_eq!(counts(&world), [0, 2, 2]);
+}
+
+#[tokio::test]
 async fn a_clear_of_a_one_way_field_leaves_another_records_value() {
     let mut world = with_leads().await;
     world.profile = world.profile.replace(r#"right = "Title" }"#, r#"right = "Title", direction = "to_right" }"#);

@@ -143,7 +143,7 @@ impl UserBook for Database {
     }
 
     async fn seed(&self, rows: &[UserRow]) -> Result<(), StoreError> {
-        let sql = "UPDATE tandem_users SET users = $1, has_changed = true WHERE NOT has_changed";
+        let sql = "UPDATE tandem_users SET users = $1, has_changed = true WHERE users = '[]' AND NOT has_changed";
         query(&self.pool, sql, &[&serde_json::json!(rows).to_string()]).await.map(drop)
     }
 }
