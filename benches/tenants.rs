@@ -1,6 +1,6 @@
 //! Many tenants, and a long run.
 //!
-//!     cargo bench --bench tenants -- [PART…] [--tenants N] [--records N] [--minutes N]
+//!     cargo bench --bench tenants -- [PART…] [--tenants N] [--links N] [--records N] [--minutes N]
 
 mod stage;
 
@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
-    /// Tenants of 100 links each, at the default poll
+    /// Tenants that have loaded, at the default poll
     Idle,
     /// One tenant's edits while another loads
     Neighbour,
@@ -27,6 +27,9 @@ struct Options {
     parts: Vec<Part>,
     #[arg(long, default_value_t = 500)]
     tenants: usize,
+    /// Of each idle tenant
+    #[arg(long, default_value_t = 100)]
+    links: u64,
     /// Of the neighbour's load
     #[arg(long, default_value_t = 1_000_000)]
     records: u64,
@@ -43,7 +46,7 @@ async fn main() -> anyhow::Result<()> {
     let options = Options::parse();
     for part in if options.parts.is_empty() { Part::value_variants() } else { &options.parts } {
         match part {
-            Part::Idle => idle(options.tenants).await?,
+            Part::Idle => idle(options.tenants, options.links).await?,
             Part::Neighbour => neighbour(options.records).await?,
             Part::Soak => soak(options.minutes).await?,
         }
@@ -51,25 +54,25 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn idle(count: usize) -> anyhow::Result<()> {
+async fn idle(count: usize, links: u64) -> anyhow::Result<()> {
     let (tandem, mut all) = (Tandem::new()?, Vec::new());
     for number in 0..count {
         let systems = Sandboxes::start().await?;
-        populate(&systems, 100, (true, false));
+        populate(&systems, links, (true, false));
         tandem.profile(&format!("t{number}"), &(systems.systems_toml("") + CONTACTS))?;
         all.push(systems);
     }
     let run = tandem.start()?;
-    until(|| all.iter().all(|systems| systems.crm.lock().rows_sent >= 100)).await;
+    until(|| all.iter().all(|systems| systems.crm.lock().rows_sent >= links)).await;
     sleep(Duration::from_secs(65)).await;
     let calls = || all.iter().map(|systems| systems.crm.traffic().calls).sum::<u64>();
     let (cpu, calls_before) = (run.cpu_seconds()?, calls());
     sleep(Duration::from_secs(120)).await;
     let (share, calls) = ((run.cpu_seconds()? - cpu) / 1.2, (calls() - calls_before) as f64 / 4.0 / count as f64);
     let (began, (now, peak)) = (Instant::now(), (run.megabytes("VmRSS")?, run.megabytes("VmHWM")?));
-    ensure!(tandem.total("written").await? == 100 * count as i64);
+    ensure!(tandem.total("written").await? == links as i64 * count as i64);
     println!(
-        "idle: {count} tenants in {now:.0} MB (peak {peak:.0} during their loads) and {share:.1}% of a core; {} open files; \
+        "idle: {count} tenants of {links} links in {now:.0} MB (peak {peak:.0} during their loads) and {share:.1}% of a core; {} open files; \
          {calls:.2} Salesforce calls a poll; status in {:?}",
         run.open_files()?,
         began.elapsed()

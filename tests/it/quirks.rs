@@ -1,5 +1,8 @@
 //! One tour of everything that the clients do, under each reading of what the vendors leave unsaid.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use tandem_sync::sandbox::{HubQuirk, HubQuirk::*, Mishap, OrgQuirk, OrgQuirk::*};
 
 use crate::world::{World, eventually, terminate};
@@ -225,4 +228,25 @@ async fn a_purged_log_of_deletes_brings_the_next_reconcile_forward() {
     let run = world.start().await;
     eventually("the question", async || world.failures().await.iter().any(|it| it["code"] == "DELETED")).await;
     terminate(run).await;
+}
+
+#[tokio::test]
+async fn a_tenant_that_has_refused_a_null_is_sent_no_more() {
+    for quirk in [RefusesNull, RefusesCallWithNull] {
+        let world = World::new().await;
+        let (pair, nulls) = (world.linked().await, Arc::new(AtomicUsize::new(0)));
+        world.mdm.lock().quirks = vec![quirk];
+        let counted = nulls.clone();
+        world.mdm.set_weather(move |request| {
+            counted.fetch_add(String::from_utf8_lossy(&request.body).matches(":null").count(), Ordering::SeqCst);
+            None
+        });
+        let run = world.start().await;
+        for field in ["Title", "Department"] {
+            world.crm.lock().edit(&pair.0, &[(field, "")]);
+            eventually("the clear", async || world.both(&pair, field) == [""; 2]).await;
+        }
+        terminate(run).await;
+        assert_eq!(nulls.load(Ordering::SeqCst), 1, "{quirk:?}");
+    }
 }

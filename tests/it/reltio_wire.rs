@@ -1,7 +1,7 @@
 //! What the Reltio client sends, and what it makes of each reply.
 
 use serde_json::{Value as Json, json};
-use tandem_sync::record::{Millis, Operation, Presence, Side, Value, Write};
+use tandem_sync::record::{Id, Millis, Operation, Presence, Side, Value, Write};
 use tandem_sync::systems::{Feed, Window};
 use wiremock::MockServer;
 
@@ -62,6 +62,27 @@ async fn a_malformed_page_is_a_fault_and_never_an_empty_one() {
         let page = individuals(&server).await.object.page(Feed::Changes, WINDOW, None).await;
         assert_eq!(page.unwrap_err().code, "MALFORMED_REPLY", "{body:.80}");
     }
+}
+
+#[tokio::test]
+async fn bulk_reads_that_were_halved_grow_again() {
+    let server = reltio().await;
+    let ids: Vec<Id> = (0..100).map(|number| format!("e{number}").into()).collect();
+    let entity = |id: &Id| {
+        let mut entity = json_fixture("reltio/entity.json");
+        entity["uri"] = format!("entities/{id}").into();
+        entity
+    };
+    let all = Json::from_iter(ids.iter().map(entity)).to_string();
+    answer(&server, "POST", "/_byUris$", vec![reply(400, r#"{"errorCode":145}"#), reply(200, &all)]).await;
+    let individuals = individuals(&server).await;
+    for _ in 0..15 {
+        individuals.object.read(&ids).await.unwrap();
+    }
+    let size = |call: &wiremock::Request| call.body_json::<Json>().unwrap()["uris"].as_array().unwrap().len();
+    let mut sizes: Vec<usize> = requests(&server, "/_byUris").await.iter().map(size).collect();
+    sizes.dedup();
+    assert_eq!(sizes, [100, 50, 100]);
 }
 
 #[tokio::test]

@@ -179,3 +179,11 @@ async fn long_keys_overflow_no_url_and_too_many_deletes_are_never_none() {
     assert!(server.received_requests().await.unwrap().iter().all(|it| it.url.as_str().len() < 16_000));
     assert_eq!(contacts.object.page(Feed::Removals, WINDOW, None).await.unwrap_err().code, "EXCEEDED_ID_LIMIT");
 }
+
+#[tokio::test]
+async fn a_retired_version_of_the_api_is_named_with_its_fix() {
+    let server = salesforce().await;
+    answer(&server, "GET", "/queryAll$", vec![reply(410, "")]).await;
+    let page = open(&server, Side::Left, |text| text).await.object.page(Feed::Changes, WINDOW, None).await;
+    assert!(page.unwrap_err().message.contains("set a later `api_version`"));
+}

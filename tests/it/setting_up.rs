@@ -37,6 +37,16 @@ async fn a_drafted_profile_passes_its_check_and_syncs() {
 }
 
 #[tokio::test]
+async fn a_draft_with_no_match_key_warns_of_duplicates_and_one_with_a_key_does_not() {
+    for (left, right, warns) in [("Account", "Individual", true), ("Contact", "Individual", false)] {
+        let mut world = World::new().await;
+        world.profile.truncate(world.profile.find("[syncs").unwrap());
+        let told = world.succeed(&["init", "acme", "--left", left, "--right", right]).await;
+        assert_eq!(told.contains("give it a `match`"), warns, "{told}");
+    }
+}
+
+#[tokio::test]
 async fn check_lists_every_misfit_with_a_fix_and_run_writes_nothing() {
     let mut world = World::new().await;
     world.replace(r#"{ left = "LastName", right = "LastName" },"#, "");
