@@ -126,6 +126,12 @@ impl Backlog {
         }
     }
 
+    /// Gives back the room that a load took.
+    pub fn shrink(&mut self) {
+        self.ready.shrink_to_fit();
+        self.order.iter_mut().for_each(VecDeque::shrink_to_fit);
+    }
+
     /// Each with its size.
     pub fn take_finished_rows(&mut self) -> Vec<(Arc<[u8]>, usize)> {
         std::mem::take(&mut self.finished_rows)

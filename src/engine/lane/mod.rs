@@ -81,6 +81,7 @@ impl Lane {
                 self.refill().await?;
             }
             self.note_loaded();
+            self.shrink_if_idle();
             let linger_until = self.linger();
             let has_room = self.attempts.len() < self.pace.most_attempts();
             let can_start = is_open && has_room && linger_until.is_none() && self.backlog.ready() > 0;
@@ -174,10 +175,20 @@ impl Lane {
         }
     }
 
+    fn shrink_if_idle(&mut self) {
+        if self.attempts.is_empty() && self.backlog.ready() == 0 && !self.more_is_coming() {
+            self.backlog.shrink();
+            self.context.queued.lock()[self.side].shrink_to_fit();
+        }
+    }
+
+    fn more_is_coming(&self) -> bool {
+        self.context.signals().readers[self.side].mid_window.load(Ordering::SeqCst) > 0
+    }
+
     /// Until when to hold back a batch that is not full, since calls are what an allowance counts.
     fn linger(&mut self) -> Option<Instant> {
-        let more_is_coming = self.context.signals().readers[self.side].mid_window.load(Ordering::SeqCst) > 0;
-        if !more_is_coming || !(1..self.pace.batch_size).contains(&self.backlog.ready()) {
+        if !self.more_is_coming() || !(1..self.pace.batch_size).contains(&self.backlog.ready()) {
             return None;
         }
         let longest = if self.backlog.ready_live() > 0 { LIVE_LINGER } else { LINGER };

@@ -1,5 +1,8 @@
 //! The store on sled 0.34, and what it takes to make that durable.
 
+mod parts;
+mod shedding;
+
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,23 +12,17 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::{Mutex, RwLock};
-use sled::IVec;
-use sled::transaction::{ConflictableTransactionError, TransactionError, TransactionalTree};
-
+use sled::transaction::TransactionError;
 use tempfile::TempDir;
 use tokio::sync::Semaphore;
 
 use super::{Backend, Key, Op, Scan, StoreError, room};
+use parts::{PARTS, apply, join};
+use shedding::Wear;
 
 const CACHE_BYTES: u64 = 16 << 20;
-/// sled spills larger values into files that it never syncs, so they are stored in parts of this size.
-const PART_BYTES: usize = 6000;
-/// Parts sort after every table.
-const PARTS: u8 = 0xff;
 /// The folder, beside the databases, for temporary ones.
 pub const SCRATCH: &str = ".scratch";
-const WHOLE: u8 = 0;
-const IN_PARTS: u8 = 1;
 
 /// For all databases. Each thread that has used one keeps memory of its own, so callers wait as tasks.
 static THREADS: Semaphore = Semaphore::const_new(16);
@@ -44,13 +41,14 @@ struct Shared {
     open: RwLock<Option<Open>>,
     working: Arc<Semaphore>,
     syncing: Arc<Semaphore>,
+    wear: Wear,
     _removed_on_drop: Option<TempDir>,
 }
 
 impl Shared {
     fn new(path: PathBuf, _removed_on_drop: Option<TempDir>) -> Arc<Self> {
         let [working, syncing] = [2, 1].map(|threads| Arc::new(Semaphore::new(threads)));
-        Arc::new(Self { path, open: RwLock::new(None), working, syncing, _removed_on_drop })
+        Arc::new(Self { path, open: RwLock::new(None), working, syncing, wear: Wear::default(), _removed_on_drop })
     }
 }
 
@@ -111,6 +109,7 @@ impl SledBackend {
 #[async_trait]
 impl Backend for SledBackend {
     async fn get(&self, keys: Vec<Key>) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+        self.0.note_rows(keys.len());
         self.with(&self.0.working, move |open| {
             let _rows = open.rows.read();
             let get = |key: &Key| open.db.get(key)?.map(|head| join(key, &head, |part| open.db.get(part))).transpose();
@@ -120,14 +119,16 @@ impl Backend for SledBackend {
     }
 
     async fn scan(&self, scans: Vec<Scan>) -> Result<Vec<Vec<(Key, Vec<u8>)>>, StoreError> {
-        self.with(&self.0.working, move |open| {
+        let scan = move |open: &Open| {
             let _rows = open.rows.read();
-            scans.iter().map(|scan| open.scan(scan)).collect()
-        })
-        .await
+            scans.iter().map(|scan| open.scan(scan)).collect::<Result<Vec<_>, _>>()
+        };
+        self.with(&self.0.working, scan).await.inspect(|found| self.0.note_rows(found.iter().map(Vec::len).sum()))
     }
 
     async fn commit(&self, ops: Vec<Op>, durable: bool) -> Result<(), StoreError> {
+        self.0.note_rows(ops.len());
+        let _open_until_synced = self.0.wear.commits.read().await;
         let (opening, number) =
             self.with(&self.0.working, move |open| Ok((open.opening, open.transact(&ops)?))).await?;
         let number = number?;
@@ -248,57 +249,6 @@ impl Open {
         }
         Ok(())
     }
-}
-
-fn apply(tree: &TransactionalTree, op: &Op) -> Result<(), ConflictableTransactionError<StoreError>> {
-    let updated;
-    let (key, value) = match op {
-        Op::Put(key, value) => (key, Some(value)),
-        Op::Delete(key) => (key, None),
-        Op::Update(key, change) => {
-            let old = tree.get(key)?.map(|head| join(key, &head, |part| tree.get(part))).transpose();
-            updated = old.and_then(|old| change(old.as_deref())).map_err(ConflictableTransactionError::Abort)?;
-            (key, updated.as_ref())
-        }
-    };
-    let mut parts = 0;
-    let old_head = match value {
-        None => tree.remove(key.as_slice())?,
-        Some(value) if value.len() <= PART_BYTES => tree.insert(key.as_slice(), [&[WHOLE], &value[..]].concat())?,
-        Some(value) => {
-            for part in value.chunks(PART_BYTES) {
-                tree.insert(part_key(key, parts), part)?;
-                parts += 1;
-            }
-            tree.insert(key.as_slice(), [&[IN_PARTS], &parts.to_be_bytes()[..]].concat())?
-        }
-    };
-    for stale in parts..old_head.and_then(|head| part_count(&head)).unwrap_or(0) {
-        tree.remove(part_key(key, stale))?;
-    }
-    Ok(())
-}
-
-fn part_key(key: &[u8], index: u32) -> Key {
-    [&[PARTS], key, &index.to_be_bytes()].concat()
-}
-
-fn part_count(head: &[u8]) -> Option<u32> {
-    head.strip_prefix(&[IN_PARTS]).and_then(|count| count.try_into().ok()).map(u32::from_be_bytes)
-}
-
-fn join<E: std::fmt::Display>(
-    key: &[u8],
-    head: &[u8],
-    get: impl Fn(Key) -> Result<Option<IVec>, E>,
-) -> Result<Vec<u8>, StoreError> {
-    let Some(count) = part_count(head) else { return Ok(head.get(1..).unwrap_or_default().to_vec()) };
-    let mut value = Vec::new();
-    for index in 0..count {
-        let part = get(part_key(key, index)).map_err(StoreError::new)?;
-        value.extend_from_slice(&part.ok_or_else(|| StoreError::new("part of a row is missing"))?);
-    }
-    Ok(value)
 }
 
 #[cfg(test)]
