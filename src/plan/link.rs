@@ -145,7 +145,9 @@ impl Link {
             {
                 self.owe(sent.slot, sent.prints, best.target.other());
             }
-            attempts.extend((!is_certain).then_some(best));
+            // An edit can make the record that another attempt made look like this one's.
+            let may_yet_land = best.is_late && !attempts.is_empty();
+            attempts.extend((!is_certain || may_yet_land).then_some(best));
         }
         self.doubt_creates(attempts);
         self

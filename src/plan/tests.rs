@@ -164,6 +164,15 @@ fn an_answered_create_does_not_stand_in_for_one_that_is_still_on_its_way() {
 }
 
 #[test]
+fn an_edit_can_make_a_record_look_like_the_create_that_is_still_on_its_way() {
+    let landed = Unconfirmed { is_late: false, ..late(Side::Left, ["first", "since edited"], -10) };
+    let attempts = vec![late(Side::Left, ["first", ""], -20), landed];
+    let mut link = agreed_on(["", ""]).born_of(attempts, |attempt| if attempt.is_late { 1.0 } else { 0.5 });
+    settle(&mapping(""), &mut link, &mut pair(["first", ""], ["edit", ""]));
+    ends_with(link, pair(["first", ""], ["edit", ""]), "edit");
+}
+
+#[test]
 fn approving_one_doubtful_create_does_not_approve_the_next() {
     let creates = |doubted_at: i64| {
         let source = Record { keys: Vec::new(), ..record(Side::Right, ["a", ""]) };
