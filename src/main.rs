@@ -3,9 +3,10 @@
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// With several arenas, each holds on to its own peak.
+/// With several arenas, each holds on to its own peak, and so does the cache of each idle thread. sled asks for
+/// 6 MB of zeroes for each database and uses little of it, so those are not written out.
 #[unsafe(export_name = "_rjem_malloc_conf")]
-static ALLOCATOR_OPTIONS: &[u8; 10] = b"narenas:1\0";
+static ALLOCATOR_OPTIONS: &[u8; 58] = b"narenas:1,tcache_max:1024,calloc_madvise_threshold:262144\0";
 
 fn main() -> std::process::ExitCode {
     tandem_sync::cli::main()
