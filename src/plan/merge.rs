@@ -100,7 +100,8 @@ impl<'a> Rivals<'a, '_> {
         let is_unsure = |side: Side| {
             self.mapping.sync.sides[side].reach.is_blind() && link.owed.contains(&(field.slot, side.other()))
         };
-        if Side::BOTH.into_iter().any(|source| self.agrees_from(source)) && !Side::BOTH.into_iter().any(is_unsure) {
+        let agrees = self.agrees_from(Side::Left) || (self.agrees_from(Side::Right) && !self.is_reparented(link));
+        if agrees && !Side::BOTH.into_iter().any(is_unsure) {
             return link.set_base(field.slot, seen);
         }
         merge.differing.push(&field.name);
@@ -140,6 +141,16 @@ impl<'a> Rivals<'a, '_> {
             });
         }
         self.carry(source, merge);
+    }
+
+    /// Only the left reference has changed. The right one may lead to the same record by way of a merge, and is
+    /// rewritten all the same, or the outcome would depend on which sync went first.
+    fn is_reparented(&self, link: &Link) -> bool {
+        let is_edited = |side: Side| link.is_edited(self.field.slot, side, self.seen[side]);
+        self.field.spec.references.is_some()
+            && self.field.follows(Side::Left)
+            && Side::BOTH.map(is_edited) == [true, false]
+            && self.field.translate(Side::Left, self.records.left, self.moment.parents).is_ok()
     }
 
     /// Two references to records that are not linked may yet turn out to name one and the same.

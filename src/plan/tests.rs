@@ -239,3 +239,17 @@ fn when_a_left_record_goes_its_entity_is_looked_at_for_the_link_field() {
     let plan = plan(&mapping("deletes = 'ignore'"), &situation(Side::Left, &agreed_on(["a", ""]), &records));
     assert_eq!(plan.steps[0].then, [(Side::Right, Work::Check("R".into()))]);
 }
+
+#[test]
+fn a_reference_that_was_moved_to_a_merges_winner_crosses_though_the_old_one_leads_there_too() {
+    let mut sync = mapping("").sync;
+    sync.fields[0].references = Some(0);
+    let columns = ["A", "B"].map(|name| Column::writable(name, Kind::Text));
+    let mapping = Mapping::new(sync, Sides::from_fn(|_| &columns[..]), &[0, 1], 2).unwrap();
+    let parent = |side, id: &str, counterpart: &str| (Parent { sync: 0, side, id: id.into() }, counterpart.into());
+    let parents = Parents::from_iter([parent(Side::Left, "kept", "winner"), parent(Side::Right, "lost", "kept")]);
+    let moment = Moment { now: NOW, sync: 0, restored: None, parents: &parents };
+    let situation = situation(Side::Left, &agreed_on(["lost", ""]), &pair(["kept", ""], ["lost", ""]));
+    let step = decide(&mapping, &situation, &moment, &mut Allowance::default()).steps.remove(0);
+    assert_eq!(step.write.unwrap().0.values, [(0, Value::text("winner"))]);
+}
