@@ -59,9 +59,13 @@ async fn a_pause_by_hand_makes_no_call_outlasts_a_restart_and_ends_only_with_res
     let world = World::new().await;
     let pair = world.linked().await;
     let run = world.start().await;
+    // It is paused while it runs, with nothing else queued.
+    world.crm.lock().edit(&pair.0, &[("Title", "Chef")]);
+    eventually("it to be running", async || world.both(&pair, "Title") == ["Chef"; 2]).await;
+    eventually("it to rest", async || pending(&world).await == 0).await;
     world.succeed(&["pause", "mdm", "--reason", "an upgrade"]).await;
     world.crm.lock().edit(&pair.0, &[("Title", "Boss")]);
-    eventually("the edit to be stored", async || pending(&world).await > 0).await;
+    eventually("the edit to be stored", async || pending(&world).await == 1).await;
     terminate(run).await;
     let calls = world.mdm.traffic().calls;
     assert_eq!(world.cli(&["run", "--once"]).await.code, 1);
